@@ -1,0 +1,39 @@
+"""The built-in targets, described without importing any of them."""
+
+import os
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+
+@dataclass(frozen=True)
+class Builtin:
+    """`modules` must be importable, the library under test first; `install` is what pip needs for them."""
+
+    adapter: str
+    modules: tuple[str, ...]
+    install: str
+
+
+def keras_backend() -> str:
+    """The backend that KERAS_BACKEND names, or else the first that is installed."""
+    installed = (name for name in ("tensorflow", "jax", "torch") if find_spec(name))
+    return os.environ.get("KERAS_BACKEND") or next(installed, "tensorflow")
+
+
+def builtin_targets() -> dict[str, Builtin]:
+    backend = keras_backend()
+    return {
+        "optax": Builtin("optax.target", ("optax", "jax", "jaxlib"), "optax"),
+        "flax": Builtin("flax", ("flax", "jax", "jaxlib"), "flax"),
+        "jmp": Builtin("jmp", ("jmp", "jax", "jaxlib"), "jmp jax"),
+        "torch": Builtin("torch.target", ("torch",), "torch"),
+        "tensorflow": Builtin("tensorflow.target", ("tensorflow",), "tensorflow"),
+        "keras": Builtin("keras.target", ("keras", backend), f"keras {backend}"),
+        "gns-pytorch": Builtin("gns_pytorch", ("gns_pytorch", "torch"), "gns-pytorch"),
+        "fairscale": Builtin("fairscale", ("fairscale", "torch"), "fairscale"),
+        "adaptdl": Builtin(
+            "adaptdl",
+            ("adaptdl", "torch", "requests", "pkg_resources"),
+            "adaptdl torch requests 'setuptools>=77.0.3,<81'",
+        ),
+    }

@@ -1,0 +1,45 @@
+"""The parameters that a subject accepts."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+Config = TypeVar("Config")
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Which fields of an area's config the suite may choose. The others stay at their defaults.
+
+    `takes` names the free fields, `fixed` sets some to a constant, `bounds` holds free ones to a closed range, and
+    `tied` computes some from the rest, in the order given.
+    """
+
+    takes: tuple[str, ...] = ()
+    fixed: Mapping[str, object] = field(default_factory=dict)
+    bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    tied: Mapping[str, Callable[[Any], object]] = field(default_factory=dict)
+
+    def fit(self, config: Config) -> Config | None:
+        """The nearest config inside the domain, or None if that is no valid config."""
+        kind: Any = type(config)
+        values = {entry.name: entry.default for entry in fields(kind)}
+        values |= {name: getattr(config, name) for name in self.takes}
+        values |= self.fixed
+        for name, (low, high) in self.bounds.items():
+            if values[name] is not None:
+                values[name] = min(max(values[name], low), high)
+        for name, tie in self.tied.items():
+            values[name] = tie(SimpleNamespace(**values))
+        try:
+            fitted: Config = kind(**values)
+        except ValueError:
+            return None
+        return fitted
+
+    def require_fields_of(self, config_type: Any) -> None:
+        known = [entry.name for entry in fields(config_type)]
+        for name in (*self.takes, *self.fixed, *self.bounds, *self.tied):
+            if name not in known:
+                raise ValueError(f"the domain names {name!r}, but {config_type.__name__} has only {', '.join(known)}")

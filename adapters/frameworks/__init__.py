@@ -1,0 +1,13 @@
+"""How arrays reach a framework's device and come back. No framework is imported until it is used."""
+
+from stepspec.adapters.frameworks.base import Framework, MissingDeviceError
+from stepspec.adapters.frameworks.jax import Jax
+from stepspec.adapters.frameworks.tensorflow import TensorFlow
+from stepspec.adapters.frameworks.torch import Torch
+
+__all__ = ["JAX", "NUMPY", "TENSORFLOW", "TORCH", "Framework", "MissingDeviceError"]
+
+NUMPY = Framework()
+JAX = Jax()
+TORCH = Torch()
+TENSORFLOW = TensorFlow()

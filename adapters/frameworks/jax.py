@@ -1,0 +1,61 @@
+"""JAX arrays and devices."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from stepspec.adapters.frameworks.base import Framework, MissingDeviceError
+from stepspec.reference.formats import Array, DType
+
+
+class Jax(Framework):
+    def find_device(self, device: str) -> str:
+        return _name(_device(device))
+
+    @contextmanager
+    def session(self, device: str, dtype: DType) -> Iterator[None]:
+        import jax
+        import jax.experimental
+
+        enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
+        # x64 hides float32 behaviour, so it is on for float64 results alone.
+        with jax.default_device(_device(device)), enable_x64(dtype == "float64"):
+            yield
+
+    def from_numpy(self, array: Array) -> Any:
+        import jax
+
+        return jax.device_put(array.copy())
+
+    def device_of(self, value: Any) -> str | None:
+        import jax
+
+        return _name(next(iter(value.devices()))) if isinstance(value, jax.Array) else None
+
+    def setup_source(self, device: str, dtype: DType) -> list[str]:
+        platform, index = _split(device)
+        lines = ["import jax", "import jax.numpy as jnp"]
+        lines.append(f"jax.config.update('jax_default_device', jax.devices({platform!r})[{index}])")
+        return [*lines, "jax.config.update('jax_enable_x64', True)"] if dtype == "float64" else lines
+
+    def array_source(self, values: str, dtype: DType) -> str:
+        return f"jnp.array({values}, jnp.{dtype})"
+
+
+def _split(device: str) -> tuple[str, int]:
+    platform, _, index = device.partition(":")
+    return platform, int(index or 0)
+
+
+def _device(device: str) -> Any:
+    import jax
+
+    try:
+        platform, index = _split(device)
+        return jax.devices(platform)[index]
+    except (RuntimeError, IndexError, ValueError) as error:
+        raise MissingDeviceError(f"JAX has {', '.join(map(_name, jax.devices()))}") from error
+
+
+def _name(device: Any) -> str:
+    return "cpu" if device.platform == "cpu" else f"{device.platform}:{device.id} ({device.device_kind})"

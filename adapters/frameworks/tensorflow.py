@@ -1,0 +1,72 @@
+"""TensorFlow tensors and devices."""
+
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any, cast
+
+import numpy as np
+
+from stepspec.adapters.frameworks.base import Framework, MissingDeviceError
+from stepspec.reference.formats import Array, DType
+from stepspec.reference.parameters import Sparse
+
+
+class TensorFlow(Framework):
+    def find_device(self, device: str) -> str:
+        import tensorflow as tf
+
+        # tf.device accepts a device that does not exist, and then runs on the cpu.
+        present = [entry.name for entry in tf.config.list_logical_devices()]
+        if _tensorflow_name(device) not in present:
+            raise MissingDeviceError(f"TensorFlow has {', '.join(map(_name, present))}")
+        return _name(_tensorflow_name(device))
+
+    def session(self, device: str, dtype: DType) -> AbstractContextManager[object]:
+        import tensorflow as tf
+
+        return cast(AbstractContextManager[object], tf.device(_tensorflow_name(device)))
+
+    def from_numpy(self, array: Array) -> Any:
+        import tensorflow as tf
+
+        return tf.constant(array.copy())
+
+    def from_sparse(self, sparse: Sparse) -> Any:
+        import tensorflow as tf
+
+        return tf.IndexedSlices(self.from_numpy(sparse.values), tf.constant(sparse.indices), tf.constant(sparse.shape))
+
+    def to_numpy(self, value: Any) -> Array | Sparse:
+        import tensorflow as tf
+
+        if isinstance(value, tf.IndexedSlices):
+            return Sparse(value.indices.numpy(), value.values.numpy(), tuple(value.dense_shape.numpy().tolist()))
+        return np.array(value.numpy() if tf.is_tensor(value) else value)
+
+    def device_of(self, value: Any) -> str | None:
+        import tensorflow as tf
+
+        return _name(value.device) if isinstance(value, tf.Tensor | tf.Variable | tf.IndexedSlices) else None
+
+    def setup_source(self, device: str, dtype: DType) -> list[str]:
+        return ["import tensorflow as tf", f"tf.device({_tensorflow_name(device)!r}).__enter__()"]
+
+    def array_source(self, values: str, dtype: DType) -> str:
+        return f"tf.constant({values}, tf.{dtype})"
+
+    def sparse_source(self, indices: str, values: str, shape: tuple[int, ...]) -> str:
+        return f"tf.IndexedSlices({values}, tf.constant({indices}), tf.constant({shape}))"
+
+    def dense_source(self, sparse: str) -> str:
+        return f"tf.convert_to_tensor({sparse})"
+
+
+def _tensorflow_name(device: str) -> str:
+    kind, _, index = device.removeprefix("/").removeprefix("device:").upper().partition(":")
+    return f"/device:{'GPU' if kind == 'CUDA' else kind}:{index or 0}"
+
+
+@cache
+def _name(full_name: str) -> str:
+    name = full_name.rpartition("device:")[2].lower()
+    return "cpu" if name.startswith("cpu") else name

@@ -1,0 +1,79 @@
+"""PyTorch tensors and devices."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from stepspec.adapters.frameworks.base import Framework, MissingDeviceError
+from stepspec.reference.formats import BFLOAT16, Array, DType
+from stepspec.reference.parameters import Sparse
+
+
+class Torch(Framework):
+    def find_device(self, device: str) -> str:
+        import torch
+
+        try:
+            probe = torch.zeros(1, device=_torch_name(device))
+            probe.cpu()
+        # Each backend has its own way to say that it is absent, from AssertionError to ImportError.
+        except Exception as error:
+            raise MissingDeviceError(f"torch says: {str(error).splitlines()[0][:160]}") from error
+        return _name(probe.device)
+
+    def session(self, device: str, dtype: DType) -> AbstractContextManager[object]:
+        import torch
+
+        # A device context slows every call, and the cpu is the default already.
+        return nullcontext() if device == "cpu" else torch.device(_torch_name(device))
+
+    def from_numpy(self, array: Array) -> Any:
+        import torch
+
+        if array.dtype == BFLOAT16.numpy:
+            return torch.tensor(array.view(np.int16)).view(torch.bfloat16)
+        return torch.tensor(array)
+
+    def from_sparse(self, sparse: Sparse) -> Any:
+        import torch
+
+        indices, values = self.from_numpy(sparse.indices[None]), self.from_numpy(sparse.values)
+        return torch.sparse_coo_tensor(indices, values, sparse.shape, check_invariants=True)
+
+    def to_numpy(self, value: Any) -> Array | Sparse:
+        import torch
+
+        if not isinstance(value, torch.Tensor):
+            return np.array(value)
+        value = value.detach().cpu().to_dense()
+        if value.dtype == torch.bfloat16:
+            return np.array(value.view(torch.int16).numpy()).view(BFLOAT16.numpy)
+        return np.array(value.numpy())
+
+    def device_of(self, value: Any) -> str | None:
+        import torch
+
+        return _name(value.device) if isinstance(value, torch.Tensor) else None
+
+    def setup_source(self, device: str, dtype: DType) -> list[str]:
+        return ["import torch", *([] if device == "cpu" else [f"torch.set_default_device({_torch_name(device)!r})"])]
+
+    def array_source(self, values: str, dtype: DType) -> str:
+        return f"torch.tensor({values}, dtype=torch.{dtype})"
+
+    def sparse_source(self, indices: str, values: str, shape: tuple[int, ...]) -> str:
+        return f"torch.sparse_coo_tensor([{indices}], {values}, {shape})"
+
+    def dense_source(self, sparse: str) -> str:
+        return f"{sparse}.to_dense()"
+
+
+def _torch_name(device: str) -> str:
+    return device.replace("gpu", "cuda", 1) if device.startswith("gpu") else device
+
+
+def _name(device: Any) -> str:
+    import torch
+
+    return f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else str(device)

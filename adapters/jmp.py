@@ -1,0 +1,62 @@
+"""jmp's `DynamicLossScale`."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jmp
+
+from stepspec.adapters import JAX, Domain, LossScaleSubject, Mode, ScalerConfig, Stepped, Tensor, reuse
+
+
+def train_step(scaler: Any, weights: list[Tensor], grads: list[Tensor]) -> Any:
+    def scaled_loss(params: list[Tensor]) -> Tensor:
+        terms = [(p.astype(g.dtype) * g).astype(jnp.float32).sum() for p, g in zip(params, grads, strict=True)]
+        return scaler.scale(sum(terms))
+
+    unscaled = scaler.unscale(jax.grad(scaled_loss)(weights))
+    finite = jmp.all_finite(unscaled)
+    updated = [w - g for w, g in zip(weights, unscaled, strict=True)]
+    return scaler.adjust(finite), jmp.select_tree(finite, updated, weights), ~finite
+
+
+@reuse
+def stepper(mode: str) -> Any:
+    return jax.jit(train_step) if mode == "jit" else train_step
+
+
+class Training:
+    def __init__(self, config: ScalerConfig, weights: list[Tensor], mode: str):
+        self.weights, self.apply = weights, stepper(mode)
+        self.scaler = jmp.DynamicLossScale(
+            jnp.float32(config.initial_scale),
+            period=config.growth_interval,
+            factor=config.growth_factor,
+            **({} if config.floor is None else {"min_loss_scale": jnp.float32(config.floor)}),
+        )
+
+    def step(self, grads: list[Tensor]) -> Stepped:
+        self.scaler, self.weights, skipped = self.apply(self.scaler, self.weights, grads)
+        return Stepped(self.weights, self.scaler.loss_scale, skipped)
+
+    def save(self) -> Any:
+        return jax.device_get(jax.tree_util.tree_leaves(self.scaler))
+
+    def load(self, saved: Any) -> None:
+        self.scaler = jax.tree_util.tree_unflatten(jax.tree_util.tree_structure(self.scaler), jax.device_put(saved))
+
+
+SUBJECTS = [
+    LossScaleSubject(
+        "jmp.DynamicLossScale",
+        Training,
+        framework=JAX,
+        dtypes=("float16", "bfloat16", "float32"),
+        modes=(Mode("eager", effort=0.2), Mode("jit", compiled=True, effort=0.5)),
+        domain=Domain(
+            takes=("initial_scale", "growth_interval", "growth_factor", "floor"),
+            # The one factor is typed as an int.
+            tied={"growth_factor": lambda c: round(c.growth_factor), "backoff_factor": lambda c: 1 / c.growth_factor},
+        ),
+    )
+]

@@ -1,0 +1,1 @@
+"""The `keras` target. Its subjects are listed in `target`."""

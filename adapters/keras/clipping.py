@@ -1,0 +1,44 @@
+"""The three clipping options of every Keras optimizer, observed through SGD at rate 1."""
+
+from functools import partial
+from typing import Any
+
+import keras
+
+from stepspec.adapters import ClipConfig, Clipped, ClippingSubject, ClipVariant, Tensor, reuse
+from stepspec.adapters.keras.backend import BACKEND, FRAMEWORK, modes, stepper
+
+
+@reuse
+def clipper(option: str, config: ClipConfig, layout: list[tuple[Any, str]], mode: str) -> tuple[list[Any], Any]:
+    variables = [keras.Variable("zeros", shape, dtype) for shape, dtype in layout]
+    return variables, stepper(keras.optimizers.SGD(1.0, **{option: config.threshold}), variables, mode)
+
+
+def clip(option: str, config: ClipConfig, grads: list[Tensor], weights: list[Tensor], mode: str) -> Clipped:
+    layout = [(tuple(weight.shape), keras.backend.standardize_dtype(weight.dtype)) for weight in weights]
+    variables, apply = clipper(option, config, layout, mode)
+    for variable, zeros in zip(variables, weights, strict=True):
+        variable.assign(zeros)
+    apply(grads)
+    return Clipped([None if grad is None else -v.value for grad, v in zip(grads, variables, strict=True)])
+
+
+def _subject(option: str, **declared: Any) -> ClippingSubject:
+    return ClippingSubject(
+        f"keras.optimizers.Optimizer:{option}",
+        partial(clip, option),
+        variant=ClipVariant(zero_threshold="off"),
+        framework=FRAMEWORK,
+        environment=("KERAS_BACKEND",),
+        modes=modes(0.3, 0.2),
+        sparse=BACKEND == "tensorflow",
+        **declared,
+    )
+
+
+SUBJECTS = [
+    _subject("global_clipnorm"),
+    _subject("clipnorm", kind="tensor-norm"),
+    _subject("clipvalue", kind="value"),
+]

@@ -1,0 +1,79 @@
+"""Keras's schedules, observed through its SGD."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import keras
+
+from stepspec.adapters import Domain, ScheduleConfig, ScheduleSubject, ScheduleVariant, Tensor
+from stepspec.adapters.keras.backend import FRAMEWORK, Resumable, modes, stepper
+
+
+def cosine(config: ScheduleConfig) -> Any:
+    alpha = config.end / config.peak if config.peak else 0.0
+    return keras.optimizers.schedules.CosineDecay(config.peak, config.decay, alpha)
+
+
+def warmup_cosine(config: ScheduleConfig) -> Any:
+    alpha = config.end / config.peak if config.peak else 0.0
+    return keras.optimizers.schedules.CosineDecay(
+        config.start, config.decay, alpha, warmup_target=config.peak, warmup_steps=config.warmup
+    )
+
+
+def polynomial(config: ScheduleConfig) -> Any:
+    return keras.optimizers.schedules.PolynomialDecay(config.peak, config.decay, config.end, config.power)
+
+
+def exponential(config: ScheduleConfig) -> Any:
+    return keras.optimizers.schedules.ExponentialDecay(config.peak, config.decay, config.factor, config.staircase)
+
+
+def restarts(config: ScheduleConfig) -> Any:
+    alpha = config.end / config.peak if config.peak else 0.0
+    return keras.optimizers.schedules.CosineDecayRestarts(
+        config.peak, config.decay, float(config.cycle_growth), config.factor, alpha
+    )
+
+
+class Training(Resumable):
+    def __init__(self, make: Callable[[ScheduleConfig], Any], config: ScheduleConfig, weight: Tensor, mode: str):
+        self.zero, self.variable = weight, keras.Variable("zeros", ())
+        self.compile = lambda optimizer: stepper(optimizer, [self.variable], mode)
+        self.start(keras.optimizers.SGD(make(config)))
+
+    def update(self) -> list[Tensor]:
+        self.variable.assign(self.zero)
+        self.apply([self.zero - 1])
+        return [self.variable.value * 1]
+
+    def seek(self, step: int) -> None:
+        self.optimizer.iterations.assign(step)
+
+
+def _subject(name: str, make: Callable[..., Any], takes: str, tied: Any = None, **declared: Any) -> ScheduleSubject:
+    return ScheduleSubject(
+        f"keras.optimizers.schedules.{name}",
+        partial(Training, make),
+        framework=FRAMEWORK,
+        environment=("KERAS_BACKEND",),
+        dtypes=("float32",),
+        modes=modes(0.15, 0.05),
+        seeks=True,
+        domain=Domain(takes=("peak", "decay", *takes.split()), tied=tied or {}),
+        **declared,
+    )
+
+
+_END_AS_RATIO = {"end": lambda c: c.end if c.peak else 0.0}
+
+SUBJECTS = [
+    _subject("CosineDecay", cosine, "end", _END_AS_RATIO),
+    _subject("CosineDecay:warmup", warmup_cosine, "start end warmup", _END_AS_RATIO),
+    _subject(
+        "PolynomialDecay", polynomial, "end power", shape="polynomial", variant=ScheduleVariant(zero_peak="rises")
+    ),
+    _subject("ExponentialDecay", exponential, "factor staircase", shape="exponential"),
+    _subject("CosineDecayRestarts", restarts, "end cycle_growth factor", _END_AS_RATIO, shape="restarts"),
+]

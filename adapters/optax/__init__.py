@@ -1,0 +1,1 @@
+"""The `optax` target. Its subjects are listed in `target`."""

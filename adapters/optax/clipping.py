@@ -1,0 +1,63 @@
+"""optax's clipping transformations."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import optax
+
+from stepspec.adapters import JAX, ClipConfig, Clipped, ClippingSubject, ClipVariant, Domain, Mode, Tensor, reuse
+
+MODES = (Mode("eager", effort=0.5), Mode("jit", compiled=True, effort=0.5))
+
+
+def by_global_norm(config: ClipConfig) -> Any:
+    return optax.clip_by_global_norm(config.threshold)
+
+
+def by_block_rms(config: ClipConfig) -> Any:
+    return optax.clip_by_block_rms(config.threshold)
+
+
+def by_value(config: ClipConfig) -> Any:
+    return optax.clip(config.threshold)
+
+
+def adaptive(config: ClipConfig) -> Any:
+    return optax.adaptive_grad_clip(config.threshold, eps=config.weight_floor)
+
+
+@reuse
+def clipper(make: Callable[[ClipConfig], Any], config: ClipConfig, mode: str) -> Any:
+    transformation = make(config)
+
+    def update(grads: list[Tensor], params: list[Tensor]) -> Any:
+        return transformation.update(grads, transformation.init(params), params)[0]
+
+    return jax.jit(update) if mode == "jit" else update
+
+
+def clip(
+    make: Callable[[ClipConfig], Any], config: ClipConfig, grads: list[Tensor], weights: list[Tensor], mode: str
+) -> Clipped:
+    params = [None if grad is None else weight for grad, weight in zip(grads, weights, strict=True)]
+    return Clipped(clipper(make, config, mode)(grads, params))
+
+
+def _subject(name: str, call: Callable[..., Clipped], **declared: Any) -> ClippingSubject:
+    return ClippingSubject(name, call, framework=JAX, modes=MODES, requires=(name,), **declared)
+
+
+SUBJECTS = [
+    _subject("optax.clip_by_global_norm", partial(clip, by_global_norm)),
+    _subject("optax.clip_by_block_rms", partial(clip, by_block_rms), kind="tensor-rms"),
+    _subject("optax.clip", partial(clip, by_value), kind="value"),
+    _subject(
+        "optax.adaptive_grad_clip",
+        partial(clip, adaptive),
+        kind="adaptive",
+        variant=ClipVariant(unit_axis="last-multihead", norm_floor=1e-6),
+        domain=Domain(takes=("threshold", "weight_floor")),
+    ),
+]

@@ -1,0 +1,195 @@
+"""optax's schedules, observed through `optax.sgd`."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from stepspec.adapters import JAX, Domain, Mode, ScheduleConfig, ScheduleSubject, ScheduleVariant, Tensor, reuse
+
+MODES = (Mode("eager", effort=0.3), Mode("jit", compiled=True, effort=0.15))
+RISES = ScheduleVariant(zero_peak="rises")
+
+
+def constant(config: ScheduleConfig) -> Any:
+    return optax.constant_schedule(config.peak)
+
+
+def warmup_constant(config: ScheduleConfig) -> Any:
+    return optax.warmup_constant_schedule(config.start, config.peak, config.warmup)
+
+
+def linear(config: ScheduleConfig) -> Any:
+    return optax.linear_schedule(config.peak, config.end, config.decay, config.stable)
+
+
+def polynomial(config: ScheduleConfig) -> Any:
+    return optax.polynomial_schedule(config.peak, config.end, config.power, config.decay, config.stable)
+
+
+def cosine(config: ScheduleConfig) -> Any:
+    alpha = config.end / config.peak if config.peak else 0.0
+    return optax.cosine_decay_schedule(config.peak, config.decay, alpha, config.power)
+
+
+def warmup_cosine(config: ScheduleConfig) -> Any:
+    return optax.warmup_cosine_decay_schedule(
+        config.start, config.peak, config.warmup, config.total, config.end, config.power
+    )
+
+
+def exponential(config: ScheduleConfig) -> Any:
+    return optax.exponential_decay(
+        config.peak, config.decay, config.factor, config.stable, config.staircase, config.end or None
+    )
+
+
+def warmup_exponential(config: ScheduleConfig) -> Any:
+    return optax.warmup_exponential_decay_schedule(
+        config.start,
+        config.peak,
+        config.warmup,
+        config.decay,
+        config.factor,
+        config.stable,
+        config.staircase,
+        config.end or None,
+    )
+
+
+def warmup_stable_decay(config: ScheduleConfig) -> Any:
+    phases = [
+        optax.linear_schedule(config.start, config.peak, config.warmup),
+        optax.constant_schedule(config.peak),
+        optax.linear_schedule(config.peak, config.end, config.decay),
+    ]
+    return optax.join_schedules(phases, [config.warmup, config.warmup + config.stable])
+
+
+def share(steps: int, total: int) -> float:
+    """The fraction that optax, which truncates, turns back into `steps`."""
+    return min(1.0, math.nextafter(steps / total, 2)) if steps else 0.0
+
+
+def cosine_one_cycle(config: ScheduleConfig) -> Any:
+    return optax.cosine_onecycle_schedule(
+        config.warmup + config.decay,
+        config.peak,
+        pct_start=share(config.warmup, config.warmup + config.decay),
+        div_factor=config.peak / config.start if config.peak else 25.0,
+        final_div_factor=config.start / config.end if config.peak else 1e4,
+    )
+
+
+def linear_one_cycle(config: ScheduleConfig) -> Any:
+    total = config.total or 0
+    return optax.linear_onecycle_schedule(
+        total,
+        config.peak,
+        pct_start=share(config.warmup, total),
+        pct_final=share(config.warmup + config.decay, total),
+        div_factor=config.peak / config.start if config.peak else 25.0,
+        final_div_factor=config.start / config.end if config.peak else 1e4,
+    )
+
+
+def restarts(config: ScheduleConfig) -> Any:
+    rates = {"init_value": config.peak, "peak_value": config.peak, "end_value": config.end, "warmup_steps": 0}
+    lengths = [config.decay * config.cycle_growth**cycle for cycle in range(config.cycles or 1)]
+    return optax.sgdr_schedule([{**rates, "decay_steps": length} for length in lengths])
+
+
+@reuse
+def sgd(make: Callable[[ScheduleConfig], Any], config: ScheduleConfig, mode: str) -> tuple[Any, Any]:
+    optimizer = optax.sgd(make(config))
+    return optimizer.init, jax.jit(optimizer.update) if mode == "jit" else optimizer.update
+
+
+class Training:
+    def __init__(self, make: Callable[[ScheduleConfig], Any], config: ScheduleConfig, weight: Tensor, mode: str):
+        init, self.apply = sgd(make, config, mode)
+        self.grad, self.state = weight - 1, init(weight)
+
+    def update(self) -> list[Tensor]:
+        change, self.state = self.apply(self.grad, self.state)
+        return [change]
+
+    def seek(self, step: int) -> None:
+        self.state = jax.tree_util.tree_map(lambda count: jnp.full_like(count, step), self.state)
+
+    def save(self) -> Any:
+        return jax.device_get(self.state)
+
+    def load(self, saved: Any) -> None:
+        self.state = jax.device_put(saved)
+
+
+def _subject(name: str, make: Callable[..., Any], takes: str, tied: Any = None, **declared: Any) -> ScheduleSubject:
+    return ScheduleSubject(
+        name,
+        partial(Training, make),
+        framework=JAX,
+        # The step count is int32, so these compute in float32 even with x64 on.
+        dtypes=("float32",),
+        modes=MODES,
+        requires=(name,),
+        seeks=True,
+        domain=Domain(takes=("peak", *takes.split()), tied=tied or {}),
+        **declared,
+    )
+
+
+_END_AS_RATIO = {"end": lambda c: c.end if c.peak else 0.0}
+_DIVIDED_FROM_PEAK = {
+    "start": lambda c: c.start or c.peak / 25 if c.peak else 0.0,
+    "end": lambda c: c.end or c.start / 1e4 if c.peak else 0.0,
+}
+# end_value is a lower bound only if the rate decays, and it is documented to be an upper one otherwise.
+_END_AS_FLOOR = {"end": lambda c: (min(c.end, c.peak) if c.peak else c.end) if c.factor < 1 else 0.0}
+_EXPONENTIAL = "end stable decay factor staircase"
+
+SUBJECTS = [
+    _subject("optax.constant_schedule", constant, "", shape="constant"),
+    _subject("optax.warmup_constant_schedule", warmup_constant, "start warmup", shape="constant"),
+    _subject("optax.linear_schedule", linear, "end stable decay", shape="linear", variant=RISES),
+    _subject("optax.polynomial_schedule", polynomial, "end stable decay power", shape="polynomial", variant=RISES),
+    _subject("optax.cosine_decay_schedule", cosine, "end decay power", _END_AS_RATIO),
+    _subject("optax.warmup_cosine_decay_schedule", warmup_cosine, "start end warmup decay power"),
+    _subject("optax.exponential_decay", exponential, _EXPONENTIAL, _END_AS_FLOOR, shape="exponential", variant=RISES),
+    _subject(
+        "optax.warmup_exponential_decay_schedule",
+        warmup_exponential,
+        f"start warmup {_EXPONENTIAL}",
+        _END_AS_FLOOR,
+        shape="exponential",
+        variant=RISES,
+    ),
+    _subject(
+        "optax.join_schedules", warmup_stable_decay, "start end warmup stable decay", shape="linear", variant=RISES
+    ),
+    _subject(
+        "optax.cosine_onecycle_schedule",
+        cosine_one_cycle,
+        "start end warmup decay",
+        _DIVIDED_FROM_PEAK,
+        shape="one-cycle-cosine",
+    ),
+    _subject(
+        "optax.linear_onecycle_schedule",
+        linear_one_cycle,
+        "start end warmup decay tail",
+        _DIVIDED_FROM_PEAK | {"tail": lambda c: 2 if c.tail is None else c.tail},
+        shape="one-cycle-linear",
+    ),
+    _subject(
+        "optax.sgdr_schedule",
+        restarts,
+        "end decay cycle_growth cycles",
+        {"cycles": lambda c: min(c.cycles or 3, 4)},
+        shape="restarts",
+    ),
+]

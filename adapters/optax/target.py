@@ -1,0 +1,5 @@
+"""All of optax's subjects."""
+
+from stepspec.adapters.optax import clipping, schedule
+
+SUBJECTS = [*clipping.SUBJECTS, *schedule.SUBJECTS]

@@ -1,0 +1,1 @@
+"""The `tensorflow` target. Its subjects are listed in `target`."""

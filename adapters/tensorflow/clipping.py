@@ -1,0 +1,59 @@
+"""TensorFlow's clipping operations."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from stepspec.adapters import TENSORFLOW, ClipConfig, Clipped, ClippingSubject, Domain, Tensor, reuse
+from stepspec.adapters.tensorflow.modes import in_mode, modes
+
+
+def by_global_norm(config: ClipConfig, grads: list[Tensor]) -> Any:
+    return tf.clip_by_global_norm(grads, config.threshold)
+
+
+def by_norm(config: ClipConfig, grads: list[Tensor]) -> Any:
+    return ([None if g is None else tf.clip_by_norm(g, config.threshold) for g in grads],)
+
+
+def by_value(config: ClipConfig, grads: list[Tensor]) -> Any:
+    return ([None if g is None else tf.clip_by_value(g, -config.threshold, config.threshold) for g in grads],)
+
+
+@reuse
+def clipper(operation: Callable[..., Any], config: ClipConfig, mode: str) -> Any:
+    return in_mode(lambda grads: operation(config, grads), mode)
+
+
+def clip(
+    operation: Callable[..., Any], config: ClipConfig, grads: list[Tensor], weights: list[Tensor], mode: str
+) -> Clipped:
+    return Clipped(*clipper(operation, config, mode)(grads))
+
+
+def _subject(name: str, operation: Callable[..., Any], **declared: Any) -> ClippingSubject:
+    call = partial(clip, operation)
+    return ClippingSubject(name, call, framework=TENSORFLOW, modes=modes(0.5, 0.3), sparse=True, **declared)
+
+
+SUBJECTS = [
+    _subject(
+        "tf.clip_by_global_norm",
+        by_global_norm,
+        returns_norm=True,
+        mixed_dtypes=False,
+        # Its documentation asks for a threshold above zero.
+        domain=Domain(takes=("threshold",), tied={"threshold": lambda c: c.threshold if c.threshold > 0 else 1.0}),
+    ),
+    _subject("tf.clip_by_norm", by_norm, kind="tensor-norm"),
+    _subject(
+        "tf.clip_by_value",
+        by_value,
+        kind="value",
+        # Its documentation asks for a minimum no greater than the maximum.
+        domain=Domain(takes=("threshold",), bounds={"threshold": (0.0, math.inf)}),
+    ),
+]

@@ -1,0 +1,75 @@
+"""TensorFlow's own schedules, which live on in `tf.compat.v1`. Those of `tf.keras` are the `keras` target's."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from stepspec.adapters import TENSORFLOW, Domain, ScheduleConfig, ScheduleSubject, ScheduleVariant, Tensor
+from stepspec.adapters.tensorflow.modes import in_mode, modes
+
+
+def cosine(config: ScheduleConfig, step: Tensor) -> Any:
+    alpha = config.end / config.peak if config.peak else 0.0
+    return tf.compat.v1.train.cosine_decay(config.peak, step, config.decay, alpha)
+
+
+def polynomial(config: ScheduleConfig, step: Tensor) -> Any:
+    return tf.compat.v1.train.polynomial_decay(config.peak, step, config.decay, config.end, config.power)
+
+
+def exponential(config: ScheduleConfig, step: Tensor) -> Any:
+    return tf.compat.v1.train.exponential_decay(config.peak, step, config.decay, config.factor, config.staircase)
+
+
+def restarts(config: ScheduleConfig, step: Tensor) -> Any:
+    alpha = config.end / config.peak if config.peak else 0.0
+    return tf.compat.v1.train.cosine_decay_restarts(
+        config.peak, step, config.decay, float(config.cycle_growth), config.factor, alpha
+    )
+
+
+class Training:
+    def __init__(self, rate: Callable[..., Any], config: ScheduleConfig, weight: Tensor, mode: str):
+        variable, self.step = tf.Variable(weight), tf.Variable(0, dtype=tf.int64)
+
+        def train_step() -> list[Tensor]:
+            variable.assign(weight)
+            optimizer = tf.compat.v1.train.GradientDescentOptimizer(rate(config, self.step))
+            optimizer.apply_gradients([(weight - 1, variable)], self.step)
+            return [tf.identity(variable)]
+
+        self.apply = in_mode(train_step, mode)
+
+    def update(self) -> Any:
+        return self.apply()
+
+    def seek(self, step: int) -> None:
+        self.step.assign(step)
+
+
+def _subject(name: str, rate: Callable[..., Any], takes: str, tied: Any = None, **declared: Any) -> ScheduleSubject:
+    return ScheduleSubject(
+        f"tf.compat.v1.train.{name}",
+        partial(Training, rate),
+        framework=TENSORFLOW,
+        dtypes=("float32",),
+        modes=modes(0.2, 0.05),
+        requires=(f"tensorflow:compat.v1.train.{name}",),
+        seeks=True,
+        domain=Domain(takes=("peak", "decay", *takes.split()), tied=tied or {}),
+        **declared,
+    )
+
+
+_END_AS_RATIO = {"end": lambda c: c.end if c.peak else 0.0}
+
+SUBJECTS = [
+    _subject("cosine_decay", cosine, "end", _END_AS_RATIO),
+    _subject(
+        "polynomial_decay", polynomial, "end power", shape="polynomial", variant=ScheduleVariant(zero_peak="rises")
+    ),
+    _subject("exponential_decay", exponential, "factor staircase", shape="exponential"),
+    _subject("cosine_decay_restarts", restarts, "end cycle_growth factor", _END_AS_RATIO, shape="restarts"),
+]

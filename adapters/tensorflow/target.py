@@ -1,0 +1,5 @@
+"""All of TensorFlow's subjects."""
+
+from stepspec.adapters.tensorflow import clipping, loss_scale, schedule
+
+SUBJECTS = [*clipping.SUBJECTS, *loss_scale.SUBJECTS, *schedule.SUBJECTS]

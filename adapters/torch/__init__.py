@@ -1,0 +1,1 @@
+"""The `torch` target. Its subjects are listed in `target`."""

@@ -1,0 +1,171 @@
+"""PyTorch's schedulers, observed through `torch.optim.SGD`. In float64 a rate is a float, in float32 a tensor."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch.optim import lr_scheduler
+
+from stepspec.adapters import TORCH, Domain, Mode, ScheduleConfig, ScheduleSubject, ScheduleVariant, Tensor
+
+
+def warmup(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    start_factor = config.start / config.peak if config.peak else 0.1
+    return lr_scheduler.LinearLR(optimizer, start_factor, 1.0, config.warmup, last_epoch)
+
+
+def linear(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    end_factor = config.end / config.peak if config.peak else 0.0
+    return lr_scheduler.LinearLR(optimizer, 1.0, end_factor, config.decay, last_epoch)
+
+
+def cosine(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    return lr_scheduler.CosineAnnealingLR(optimizer, config.decay, config.end, last_epoch)
+
+
+def polynomial(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    return lr_scheduler.PolynomialLR(optimizer, config.decay, config.power, last_epoch)
+
+
+def exponential(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    return lr_scheduler.ExponentialLR(optimizer, config.factor, last_epoch)
+
+
+def staircase(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    return lr_scheduler.StepLR(optimizer, config.decay, config.factor, last_epoch)
+
+
+def restarts(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    return lr_scheduler.CosineAnnealingWarmRestarts(
+        optimizer, config.decay, config.cycle_growth, config.end, last_epoch
+    )
+
+
+def one_cycle(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    # torch counts the step at which the end is reached as part of the cycle.
+    total_steps = (config.total or 0) + 1
+    return lr_scheduler.OneCycleLR(
+        optimizer,
+        [group["lr"] for group in optimizer.param_groups],
+        total_steps,
+        pct_start=(config.warmup + 1) / total_steps,
+        anneal_strategy="cos" if config.shape == "one-cycle-cosine" else "linear",
+        cycle_momentum=False,
+        div_factor=config.peak / config.start if config.peak else 25.0,
+        final_div_factor=config.start / config.end if config.peak else 1e4,
+        three_phase=config.tail is not None,
+        last_epoch=last_epoch,
+    )
+
+
+def after_warmup(decay: Callable[..., Any], config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    if config.stable:
+        phases = [warmup(config, optimizer), lr_scheduler.ConstantLR(optimizer, 1.0), decay(config, optimizer)]
+        return lr_scheduler.SequentialLR(optimizer, phases, [config.warmup, config.warmup + config.stable], last_epoch)
+    phases = [warmup(config, optimizer), decay(config, optimizer)]
+    return lr_scheduler.SequentialLR(optimizer, phases, [config.warmup], last_epoch)
+
+
+class Training:
+    def __init__(self, make: Callable[..., Any], config: ScheduleConfig, weight: Tensor, mode: str):
+        peaks = [config.peak, *config.other_peaks]
+        rates = peaks if weight.dtype == torch.float64 else [weight.new_tensor(peak) for peak in peaks]
+        self.weights = [weight.clone() for _ in rates]
+        self.optimizer = torch.optim.SGD([{"params": [w], "lr": r} for w, r in zip(self.weights, rates, strict=True)])
+        self.make = partial(make, config)
+        self.scheduler = self.make(self.optimizer)
+
+    def update(self) -> list[Tensor]:
+        for weight in self.weights:
+            weight.zero_().grad = torch.full_like(weight, -1)
+        self.optimizer.step()
+        self.scheduler.step()
+        return self.weights
+
+    def save(self) -> Any:
+        return copy.deepcopy((self.optimizer.state_dict(), self.scheduler.state_dict()))
+
+    def load(self, saved: Any) -> None:
+        self.optimizer.load_state_dict(saved[0])
+        self.scheduler.load_state_dict(saved[1])
+
+    def load_at(self, saved: Any, step: int) -> None:
+        self.optimizer.load_state_dict(saved[0])
+        self.scheduler = self.make(self.optimizer, last_epoch=step - 1)
+
+
+def _subject(name: str, make: Callable[..., Any], shape: Any, domain: Domain, **variant: Any) -> ScheduleSubject:
+    name = f"torch.optim.lr_scheduler.{name}"
+    return ScheduleSubject(
+        name,
+        partial(Training, make),
+        shape,
+        ScheduleVariant(**{"evaluation": "recursive", **variant}),
+        framework=TORCH,
+        dtypes=("float32", "float64"),
+        modes=(Mode("eager", effort=0.5),),
+        domain=replace(domain, takes=("peak", "other_peaks", *domain.takes)),
+        requires=(name.partition(":")[0],),
+    )
+
+
+# LinearLR takes factors of the peak: one above 0 to start from, and neither above 1.
+_START = {"start": lambda c: min(c.start, c.peak) or c.peak / 10}
+_END = {"end": lambda c: min(c.end, c.peak)}
+_CYCLE = _START | {"end": lambda c: c.end or c.start / 1e4 if c.peak else 0.0}
+_TWO_PHASES = Domain(("start", "end", "warmup", "decay"), tied=_CYCLE)
+_THREE_PHASES = Domain(
+    ("start", "end", "warmup", "tail"),
+    tied=_CYCLE | {"decay": lambda c: c.warmup, "tail": lambda c: 2 if c.tail is None else c.tail},
+)
+_ETA_MIN: dict[str, Any] = {"zero_peak": "rises", "group_end": "shared"}
+_ONE_CYCLE: dict[str, Any] = {"after_end": "raise", "evaluation": "closed-form"}
+
+SUBJECTS = [
+    _subject("LinearLR:warmup", warmup, "constant", Domain(("start", "warmup"), tied=_START)),
+    _subject("LinearLR:decay", linear, "linear", Domain(("end", "decay"), tied=_END)),
+    _subject("CosineAnnealingLR", cosine, "cosine", Domain(("end", "decay")), after_end="rebound", **_ETA_MIN),
+    _subject("PolynomialLR", polynomial, "polynomial", Domain(("decay", "power"))),
+    _subject("ExponentialLR", exponential, "exponential", Domain(("factor",), {"decay": 1})),
+    _subject("StepLR", staircase, "exponential", Domain(("factor", "decay"), {"staircase": True})),
+    _subject(
+        "CosineAnnealingWarmRestarts",
+        restarts,
+        "restarts",
+        Domain(("end", "decay", "cycle_growth")),
+        evaluation="closed-form",
+        **_ETA_MIN,
+    ),
+    _subject("OneCycleLR:cosine", one_cycle, "one-cycle-cosine", _TWO_PHASES, **_ONE_CYCLE),
+    _subject("OneCycleLR:linear", one_cycle, "one-cycle-linear", _TWO_PHASES, **_ONE_CYCLE),
+    _subject("OneCycleLR:three-phase", one_cycle, "one-cycle-cosine", _THREE_PHASES, **_ONE_CYCLE),
+    _subject(
+        "SequentialLR:cosine",
+        partial(after_warmup, cosine),
+        "cosine",
+        Domain(("start", "end", "warmup", "decay"), tied=_START),
+        after_end="rebound",
+        **_ETA_MIN,
+    ),
+    _subject(
+        "SequentialLR:stable-linear",
+        partial(after_warmup, linear),
+        "linear",
+        Domain(("start", "end", "warmup", "stable", "decay"), tied=_START | _END),
+    ),
+    _subject(
+        "SequentialLR:polynomial",
+        partial(after_warmup, polynomial),
+        "polynomial",
+        Domain(("start", "warmup", "decay", "power"), tied=_START),
+    ),
+    _subject(
+        "SequentialLR:exponential",
+        partial(after_warmup, exponential),
+        "exponential",
+        Domain(("start", "warmup", "factor"), {"decay": 1}, tied=_START),
+    ),
+]

@@ -1,0 +1,5 @@
+"""All of PyTorch's subjects."""
+
+from stepspec.adapters.torch import clipping, loss_scale, schedule
+
+SUBJECTS = [*clipping.SUBJECTS, *loss_scale.SUBJECTS, *schedule.SUBJECTS]

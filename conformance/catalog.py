@@ -1,0 +1,24 @@
+"""Every area and rule."""
+
+from typing import Any
+
+from stepspec.conformance.clipping.rules import CLIPPING
+from stepspec.conformance.loss_scale.rules import LOSS_SCALE
+from stepspec.conformance.noise_scale.rules import NOISE_SCALE
+from stepspec.conformance.rule import Area, Rule
+from stepspec.conformance.schedule.rules import SCHEDULE
+from stepspec.conformance.spec import Statement, statements
+
+_ALL: list[Area[Any, Any]] = [CLIPPING, LOSS_SCALE, SCHEDULE, NOISE_SCALE]
+
+AREAS: dict[str, Area[Any, Any]] = {area.name: area for area in _ALL}
+RULES: dict[str, Rule[Any, Any]] = {rule.id: rule for area in _ALL for rule in area.rules}
+_AREA_OF = {rule.id: area for area in _ALL for rule in area.rules}
+
+
+def area_of(rule_id: str) -> Area[Any, Any]:
+    return _AREA_OF[rule_id]
+
+
+def statement_of(rule_id: str) -> Statement:
+    return statements(_AREA_OF[rule_id].name)[rule_id]

@@ -1,0 +1,147 @@
+"""The named edge cases of each clipping rule. The first of each is the one that `quick` keeps in compiled modes."""
+
+import math
+from dataclasses import replace
+
+from stepspec.conformance.clipping.case import ClipCase, ClipSetting, Leaf, case
+
+Edges = dict[str, ClipCase]
+
+_MATRIX = Leaf((1.0, -2.0, 0.25, 0.0, 3.0), (3, 4), weights=(0.5, -1.0, 2.0, 0.125, 4.0))
+
+
+def ordinary(setting: ClipSetting) -> Edges:
+    zero_weights = case(1, Leaf((3.0, 4.0), weights=(0.0,)))
+    units = [Leaf((1.0, -2.0, 0.25), shape, seed=1, weights=(0.5, 1.0)) for shape in [(2, 3, 2), (2, 1, 3, 2), (1, 5)]]
+    return {
+        "two leaves": case(1, (3, -4), _MATRIX),
+        "above the threshold": case(1, (3, 4)),
+        "below the threshold": case(1, (0.25, -0.5)),
+        "at the threshold": case(1, (0, 1)),
+        "just above the threshold": case(1, (0.125, 1.0625)),
+        "large last element": case(1, (0.125, 0.125), replace(_MATRIX, values=(0.125,), spike=(-1, -16.0))),
+        "threshold other than one": case(3, (-6, -8), _MATRIX),
+        "higher ranks": case(0.5, *units),
+        "zero weights": replace(zero_weights, config=replace(zero_weights.config, weight_floor=0.25)),
+        "tiny against eps": case(2.0**-20, (3 * 2.0**-20, 4 * 2.0**-20)),
+    }
+
+
+def norm_order(setting: ClipSetting) -> Edges:
+    orders = (1.0, math.inf, 3.0, 1.5, 8.0)
+    return {f"order {order:g}": case(1, (1.5, -2), (0.5, 0, -1), order=order) for order in orders}
+
+
+def zero_gradient(setting: ClipSetting) -> Edges:
+    zeros = replace(_MATRIX, values=(0.0,))
+    return {
+        "all zero": case(1, (0, 0)),
+        "one leaf zero": case(1, (3, 4), zeros),
+        "zero weights too": case(1, Leaf((0.0, 0.0), weights=(0.0,))),
+        **{f"order {order:g}": case(1, (0, 0), zeros, order=order) for order in (1.0, 3.0, math.inf)},
+    }
+
+
+def zero_threshold(setting: ClipSetting) -> Edges:
+    return {"zero gradient": case(0, (0, 0)), "any gradient": case(0, (3, 4))}
+
+
+def infinite_threshold(setting: ClipSetting) -> Edges:
+    return {"any gradient": case(math.inf, (3, 4)), "zero gradient": case(math.inf, (0, 0))}
+
+
+def negative_threshold(setting: ClipSetting) -> Edges:
+    return {"minus one": case(-1, (3, 4))}
+
+
+def nonfinite(setting: ClipSetting) -> Edges:
+    edges = {}
+    for bad in (math.nan, math.inf, -math.inf):
+        edges[f"{bad} first"] = case(1, (bad, 1), _MATRIX)
+        edges[f"{bad} last"] = case(1, (3, 4), replace(_MATRIX, spike=(-1, bad)))
+        edges[f"{bad} last, order inf"] = case(1, (3, 4), (1, bad), order=math.inf)
+    return edges
+
+
+def half_range(setting: ClipSetting) -> Edges:
+    return {
+        "squares overflow, below the threshold": case(1000, (300, 400)),
+        "squares overflow": case(1, (300, 400)),
+        "norm overflows": case(1, (60000, 60000)),
+        "gradient times threshold overflows": case(1000, (90, 120)),
+        "factor underflows": case(1e-3, (30000, 40000)),
+        "squares underflow": case(1e-5, (3e-5, 4e-5)),
+        "gradient times threshold underflows": case(1e-3, (1e-5, 2e-5)),
+        "threshold beyond the range": case(1e5, (3, 4)),
+    }
+
+
+def full_range(setting: ClipSetting) -> Edges:
+    large, small = far_thresholds(setting)
+    root = 1e155 if setting.dtype == "float64" else 1e19
+    return {
+        "squares overflow": case(1, (3 * root, 4 * root)),
+        "squares overflow, below the threshold": case(large, (3 * root, 4 * root)),
+        "norm overflows": case(1, (setting.format.largest, -setting.format.largest)),
+        "squares underflow": case(small, (3 * small, 4 * small)),
+        "small and below the threshold": case(1, (3 * small, 4 * small)),
+    }
+
+
+def far_thresholds(setting: ClipSetting) -> tuple[float, float]:
+    return (1e300, 1e-300) if setting.dtype == "float64" else (1e30, 1e-30)
+
+
+def many_leaves(setting: ClipSetting) -> Edges:
+    # Each small square is under half a unit in the last place of the large one, so a running sum never moves.
+    large, small = (64.0, 1.375) if setting.dtype == "float16" else (16.0, 1.0)
+    edges = {"one large leaf, then small ones": case(1, (large,), Leaf((small,), copies=40))}
+    # Compiling takes seconds for each thousand leaves.
+    if not setting.mode.compiled or setting.profile.name == "deep":
+        edges = {"1024 ones": case(1, Leaf((1.0,), copies=1024)), **edges}
+        edges["only the last leaf is large"] = case(1, Leaf((0.125,), copies=299), (16,))
+    return edges
+
+
+def huge_leaf(setting: ClipSetting) -> Edges:
+    size = 2 ** setting.profile.pick(20, 20, 24) + 3
+    return {"one value throughout": case(1, Leaf((0.01,), (size,), spike=(-1, 2.0), weights=(2.0**-7,)))}
+
+
+def mixed_dtypes(setting: ClipSetting) -> Edges:
+    def wider(*values: float) -> Leaf:
+        return Leaf(values, dtype="float32")
+
+    return {
+        "narrow leaf first": case(1, (3, 4), wider(12.0)),
+        "narrow leaf last": case(1, wider(12.0), (3, 4)),
+        "norm beyond the narrow leaf's range": case(100, (3, 4), wider(1e5)),
+    }
+
+
+def sparse(setting: ClipSetting) -> Edges:
+    return {
+        "four slices of one row": case(1, Leaf((1.0,), (2, 1), rows=(0, 0, 0, 0))),
+        "distinct rows": case(1, Leaf((3.0, -4.0), (3, 2), rows=(2, 0)), (1, 2)),
+        "slices that cancel": case(1, Leaf((2.0, -2.0, 0.5, 0.0), (2, 1), rows=(0, 0, 1, 1))),
+    }
+
+
+def absent_leaf(setting: ClipSetting) -> Edges:
+    return {"absent first": case(1, Leaf(absent=True), (3, 4)), "absent last": case(1, (3, 4), Leaf(absent=True))}
+
+
+def no_gradient(setting: ClipSetting) -> Edges:
+    return {"no leaves": case(1), "all absent": case(1, Leaf(absent=True))}
+
+
+def empty_leaf(setting: ClipSetting) -> Edges:
+    return {
+        "beside others": case(1, Leaf(shape=(0,)), (3, 4)),
+        "alone": case(1, Leaf(shape=(0, 3))),
+        "order inf": case(1, Leaf(shape=(0,)), (3, 4), order=math.inf),
+    }
+
+
+def scalar_leaf(setting: ClipSetting) -> Edges:
+    return {"beside others": case(1, Leaf((12.0,), ()), (3, 4)), "alone": case(1, Leaf((-3.0,), ()))}

@@ -1,0 +1,164 @@
+"""The clipping rules, in the order of `spec/clipping.md`."""
+
+import math
+
+from stepspec.adapters import ClippingSubject
+from stepspec.conformance.clipping import checks, edges, strategies
+from stepspec.conformance.clipping.case import ClipCase, describe, fit
+from stepspec.conformance.clipping.coverage import covers
+from stepspec.conformance.clipping.expected import FACTS
+from stepspec.conformance.rule import Area, Rule, needs
+
+_ClipRule = Rule[ClippingSubject, ClipCase]
+_ORDINARY = covers()
+
+_RULES = (
+    _ClipRule("CLIP-RESULT", checks.gradients, edges.ordinary, strategies.ordinary, _ORDINARY),
+    _ClipRule(
+        "CLIP-RETURNED-NORM",
+        checks.reported_norm,
+        edges.ordinary,
+        strategies.ordinary,
+        _ORDINARY,
+        lacks=lambda subject: None if subject.returns_norm else "it returns no norm",
+        effort=0.5,
+    ),
+    _ClipRule("CLIP-KEEPS-DTYPE", checks.dtypes, edges.ordinary, strategies.ordinary, _ORDINARY, effort=0.1),
+    _ClipRule(
+        "CLIP-NORM-ORDER",
+        checks.gradients_and_norm,
+        edges.norm_order,
+        strategies.norm_order,
+        covers("order"),
+        lacks=needs("order", "choice of norm"),
+    ),
+    _ClipRule(
+        "CLIP-ZERO-GRADIENT",
+        checks.gradients_and_norm,
+        edges.zero_gradient,
+        strategies.zero_gradient,
+        covers("zero-gradient", allowed=("order",)),
+        effort=0.2,
+    ),
+    _ClipRule(
+        "CLIP-ZERO-THRESHOLD",
+        checks.gradients,
+        edges.zero_threshold,
+        strategies.at_threshold(0.0),
+        covers("zero-threshold", allowed=("zero-gradient",)),
+        effort=0.1,
+    ),
+    _ClipRule(
+        "CLIP-INFINITE-THRESHOLD",
+        checks.gradients_and_norm,
+        edges.infinite_threshold,
+        strategies.at_threshold(math.inf),
+        covers("infinite-threshold", allowed=("zero-gradient",)),
+        effort=0.2,
+    ),
+    _ClipRule(
+        "CLIP-NEGATIVE-THRESHOLD",
+        checks.negative_threshold,
+        edges.negative_threshold,
+        strategies.at_threshold(-1.0),
+        covers("negative-threshold"),
+        dtypes=("float32",),
+        effort=0.1,
+    ),
+    _ClipRule(
+        "CLIP-NONFINITE",
+        checks.nonfinite,
+        edges.nonfinite,
+        strategies.nonfinite,
+        covers("nonfinite", allowed=("order",)),
+        effort=0.5,
+    ),
+    _ClipRule(
+        "CLIP-HALF-RANGE",
+        checks.gradients,
+        edges.half_range,
+        strategies.half_range,
+        covers("range"),
+        dtypes=("float16",),
+    ),
+    _ClipRule(
+        "CLIP-FULL-RANGE",
+        checks.gradients,
+        edges.full_range,
+        strategies.full_range,
+        covers("range"),
+        dtypes=("bfloat16", "float32", "float64"),
+        effort=0.3,
+    ),
+    _ClipRule(
+        "CLIP-MANY-LEAVES",
+        checks.gradients_and_norm,
+        edges.many_leaves,
+        strategies.many_leaves,
+        covers("many-leaves"),
+        lacks=lambda subject: None if subject.kind == "global-norm" else "no norm is shared between leaves",
+        effort=0.15,
+    ),
+    _ClipRule(
+        "CLIP-HUGE-LEAF",
+        checks.gradients_and_norm,
+        edges.huge_leaf,
+        strategies.huge_leaf,
+        covers("huge-leaf"),
+        effort=0.02,
+    ),
+    _ClipRule(
+        "CLIP-MIXED-DTYPES",
+        checks.gradients_and_dtypes,
+        edges.mixed_dtypes,
+        strategies.mixed_dtypes,
+        covers("mixed-dtypes"),
+        lacks=lambda subject: None if subject.mixed_dtypes else "it takes gradients of one dtype",
+        dtypes=("float16", "bfloat16"),
+        effort=0.3,
+    ),
+    _ClipRule(
+        "CLIP-SPARSE",
+        checks.gradients_and_norm,
+        edges.sparse,
+        strategies.sparse,
+        covers("sparse"),
+        lacks=lambda subject: None if subject.sparse else "it takes no sparse gradients",
+        effort=0.5,
+    ),
+    _ClipRule(
+        "CLIP-ABSENT-LEAF",
+        checks.gradients_and_norm,
+        edges.absent_leaf,
+        strategies.absent_leaf,
+        covers("absent"),
+        effort=0.1,
+    ),
+    _ClipRule(
+        "CLIP-NO-GRADIENT",
+        checks.no_gradient,
+        edges.no_gradient,
+        strategies.no_gradient,
+        covers("no-gradient"),
+        dtypes=("float32",),
+        effort=0.1,
+    ),
+    _ClipRule(
+        "CLIP-EMPTY-LEAF",
+        checks.gradients_and_norm,
+        edges.empty_leaf,
+        strategies.empty_leaf,
+        covers("empty", allowed=("order",)),
+        effort=0.1,
+    ),
+    _ClipRule(
+        "CLIP-SCALAR-LEAF",
+        checks.gradients_and_norm,
+        edges.scalar_leaf,
+        strategies.scalar_leaf,
+        covers("scalar", allowed=("order",)),
+        effort=0.1,
+    ),
+)
+
+CLIPPING = Area("clipping", ClipCase, _RULES, describe, lambda subject: subject.clip, FACTS, fit)

@@ -1,0 +1,149 @@
+"""Judges one result: stored inputs, then named edges, then a search, with known failures told from new ones."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from stepspec.adapters import Unsupported
+from stepspec.conformance.baseline import KnownFailure, Sighting
+from stepspec.conformance.catalog import RULES, area_of, statement_of
+from stepspec.conformance.codec import encode
+from stepspec.conformance.errors import AdapterError, one_line
+from stepspec.conformance.mismatch import Mismatch
+from stepspec.conformance.repro.script import repro_script
+from stepspec.conformance.results import Failure, Key, Result, Verdict
+from stepspec.conformance.search import search
+from stepspec.conformance.setting import Setting
+
+
+def bare_result(target: str, key: Key, verdict: Verdict, **details: Any) -> Result:
+    statement = statement_of(key.rule)
+    return Result(
+        target, key.subject, statement.area, key.rule, statement.level, key.dtype, key.mode, verdict, **details
+    )
+
+
+@dataclass
+class _Found:
+    case: Any
+    mismatch: Mismatch
+    edge: str | None
+    known: KnownFailure | None
+
+
+@dataclass
+class Judge:
+    """`announce` hears of each case before it runs, so that a crash can be put down to its input."""
+
+    target: str
+    key: Key
+    setting: Setting[Any]
+    on_file: list[tuple[KnownFailure, Sighting]] = field(default_factory=list)
+    seed: int = 0
+    announce: Callable[[Any], None] = lambda case: None
+
+    def __post_init__(self) -> None:
+        self._rule, self._area = RULES[self.key.rule], area_of(self.key.rule)
+        self._tried: set[str] = set()
+        self._known: dict[str, _Found] = {}
+        self._new: dict[str, _Found] = {}
+
+    def result(self) -> Result:
+        subject = self.setting.subject
+        try:
+            if reason := self._rule.lacks(subject):
+                raise Unsupported(reason)
+            with subject.framework.session(self.setting.device, self.setting.dtype):
+                self._run_cases()
+            self._require_device()
+        except Unsupported as unsupported:
+            # What was wrong before the adapter met a missing feature is wrong all the same.
+            if not self._new and not self._known:
+                return self._result("unsupported", reason=str(unsupported))
+        except Exception as error:
+            return self._result("error", reason=str(error) if isinstance(error, AdapterError) else one_line(error))
+        if not self._tried:
+            return self._result("unsupported", reason="no case of this rule lies in the subject's domain")
+        failures = tuple(map(self._failure, [*self._new.values(), *self._known.values()]))
+        absent = {
+            known.id: None for known, _ in self.on_file if known.id not in self._known and not known.hardware_dependent
+        }
+        return replace(
+            self._result("fail" if failures else "pass"),
+            known=bool(failures) and not self._new,
+            failures=failures,
+            now_passing=() if self._new else tuple(absent),
+        )
+
+    def _run_cases(self) -> None:
+        for edge, case in self._fixed_cases():
+            if repr(case) not in self._tried:
+                for symptom, found in self._run(case, edge).items():
+                    self._new.setdefault(symptom, found)
+        profile = self.setting.profile
+        cases = int(profile.generated_cases * self._rule.effort * self.setting.mode.effort)
+        if cases and not self._new:
+            strategy = self._rule.strategy(self.setting).map(self._admit)
+            search(strategy, self._fails_anew, self.key.seed(self.seed), cases, profile.shrink_calls)
+
+    def _fixed_cases(self) -> Iterator[tuple[str | None, Any]]:
+        edges = {name: case for name, raw in self._rule.edges(self.setting).items() if (case := self._admit(raw))}
+        names = {repr(case): name for name, case in reversed(edges.items())}
+        for _, sighting in self.on_file:
+            if case := self._admit(sighting.case()):
+                yield names.get(repr(case)), case
+        yield from list(edges.items())[: self.setting.profile.compiled_edges if self.setting.mode.compiled else None]
+
+    def _admit(self, case: Any) -> Any:
+        fitted = self._area.fit(self.setting, case)
+        return fitted if fitted is not None and self._rule.covers(self.setting, fitted) else None
+
+    def _fails_anew(self, case: Any) -> bool:
+        new = {} if repr(case) in self._tried else self._run(case, None)
+        # Hypothesis goes from larger cases to smaller ones, so the last to fail is the one to show.
+        self._new = new or self._new
+        return bool(new)
+
+    def _run(self, case: Any, edge: str | None) -> dict[str, _Found]:
+        """Check one case, note the known failures in it, and return the new ones by symptom."""
+        self.announce(case)
+        new: dict[str, _Found] = {}
+        for mismatch in self._rule.check(self.setting, case):
+            matches = [known for known, sighting in self.on_file if sighting.matches(mismatch.symptom, mismatch.facts)]
+            for known in matches:
+                self._known.setdefault(known.id, _Found(case, mismatch, edge, known))
+            if not matches:
+                new.setdefault(mismatch.symptom, _Found(case, mismatch, edge, None))
+        self._tried.add(repr(case))
+        return new
+
+    def _require_device(self) -> None:
+        wanted = self.setting.subject.framework.find_device(self.setting.device)
+        if elsewhere := self.setting.devices - {wanted}:
+            raise AdapterError(f"results came from {', '.join(sorted(elsewhere))}, not from {wanted}")
+
+    def _failure(self, found: _Found) -> Failure:
+        mismatch = found.mismatch
+        return Failure(
+            mismatch.symptom,
+            mismatch.what,
+            mismatch.observed,
+            mismatch.acceptable,
+            encode(found.case, defaults=False),
+            tuple(self._area.describe(found.case)),
+            {name: float(value) for name, value in mismatch.facts.items()},
+            found.edge,
+            found.known.explanation if found.known else None,
+            repro_script(self.key, self.setting, found.case, mismatch),
+        )
+
+    def _result(self, verdict: Verdict, reason: str | None = None) -> Result:
+        return bare_result(
+            self.target,
+            self.key,
+            verdict,
+            cases=len(self._tried),
+            reason=reason,
+            device=", ".join(sorted(self.setting.devices)) or None,
+            shimmed=bool(self.setting.subject.shims),
+        )

@@ -1,0 +1,136 @@
+"""Imports a target's subjects and describes them. This runs in the worker."""
+
+import importlib
+import importlib.metadata
+import importlib.util
+import pkgutil
+import sys
+import traceback
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from stepspec.adapters import MissingDeviceError, Subject
+from stepspec.conformance.errors import UsageError, one_line
+from stepspec.conformance.targets import Target
+from stepspec.reference.formats import DType
+
+_REPORTED_IF_IMPORTED = ("numpy", "ml_dtypes", "hypothesis", "jax", "jaxlib", "torch", "tensorflow", "keras")
+
+
+@dataclass(frozen=True)
+class Package:
+    version: str
+    path: str
+
+
+@dataclass(frozen=True)
+class SubjectInfo:
+    target: str
+    name: str
+    area: str
+    dtypes: tuple[DType, ...]
+    modes: tuple[str, ...]
+    variant: dict[str, Any]
+    shims: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Description:
+    """A loaded target, or the `import_error` of an installed library that would not load."""
+
+    subjects: tuple[SubjectInfo, ...]
+    packages: dict[str, Package]
+    import_error: str | None = None
+
+
+def load_subjects(target: Target) -> list[Subject]:
+    try:
+        loaded = _load(target)
+    except Exception as error:
+        if target.built_in:
+            raise
+        raise UsageError(f"cannot load {target.name}: {one_line(error)}{_authors_frame(error)}") from error
+    if isinstance(loaded, ModuleType):
+        loaded = getattr(loaded, "SUBJECTS", [value for value in vars(loaded).values() if isinstance(value, Subject)])
+    subjects = list(loaded) if isinstance(loaded, list | tuple) else [loaded]
+    if not subjects or not all(isinstance(subject, Subject) for subject in subjects):
+        raise UsageError(
+            f"{target.name} is no list of subjects; define one, such as a stepspec.adapters.ClippingSubject"
+        )
+    names = [subject.name for subject in subjects]
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise UsageError(f"{target.name} has two subjects named {repeated!r}; rename one")
+    return subjects
+
+
+def require_device(target: Target, subjects: list[Subject], device: str) -> None:
+    for framework in dict.fromkeys(subject.framework for subject in subjects):
+        try:
+            framework.find_device(device)
+        except MissingDeviceError as error:
+            raise UsageError(
+                f"{target.name} has no device {device!r} ({error}); choose another with --device"
+            ) from error
+
+
+def absent_api(subject: Subject) -> str | None:
+    for name in subject.requires:
+        try:
+            pkgutil.resolve_name(name)
+        except (AttributeError, ImportError):
+            return f"this release has no {name}"
+    return None
+
+
+def describe(target: Target, subjects: list[Subject]) -> Description:
+    infos = (
+        SubjectInfo(
+            target.name,
+            subject.name,
+            subject.area,
+            subject.dtypes,
+            tuple(mode.name for mode in subject.modes),
+            asdict(subject.variant),  # type: ignore[attr-defined]
+            subject.shims,
+        )
+        for subject in subjects
+    )
+    names = [name for name in (*target.modules[:1], *_REPORTED_IF_IMPORTED) if name in sys.modules]
+    return Description(tuple(infos), {name: _package(sys.modules[name]) for name in names})
+
+
+def _load(target: Target) -> object:
+    if not target.source.endswith(".py"):
+        if not target.built_in:
+            sys.path.append(str(Path.cwd()))
+        return pkgutil.resolve_name(target.source) if ":" in target.source else importlib.import_module(target.source)
+    # Its neighbours come last on the path and it has a name of its own, so a file called torch.py shadows nothing.
+    sys.path.append(str(Path(target.source).parent))
+    spec = importlib.util.spec_from_file_location("_adapter_file", target.source)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _authors_frame(error: Exception) -> str:
+    ours = ("stepspec.", "importlib", "pkgutil")
+    frames = [
+        (frame, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not frame.f_globals.get("__name__", "").startswith(ours)
+    ]
+    return f" ({frames[0][0].f_code.co_filename}, line {frames[0][1]})" if frames else ""
+
+
+def _package(module: ModuleType) -> Package:
+    """The module's own version comes first: a checkout on the path need not be the installed distribution."""
+    version = getattr(module, "__version__", None)
+    try:
+        version = version or importlib.metadata.version(module.__name__)
+    except importlib.metadata.PackageNotFoundError:
+        version = "unknown"
+    return Package(str(version), str(Path(module.__file__ or "").parent))

@@ -1,0 +1,111 @@
+"""The named edge cases of each loss-scale rule. The first of each is the one that `quick` keeps in compiled modes."""
+
+import math
+from dataclasses import replace
+
+from stepspec.adapters import ScalerConfig
+from stepspec.conformance.loss_scale.case import ScalerCase, ScalerSetting, Steps, finite, overflow
+
+Edges = dict[str, ScalerCase]
+
+SHORT = ScalerConfig(1024.0, growth_interval=3)
+UNEVEN = ScalerConfig(1000.0, growth_interval=2, growth_factor=2.7, backoff_factor=0.3)
+RANKED_SHAPES = ((), (9, 15), (1,))
+
+
+def update(setting: ScalerSetting) -> Edges:
+    return {
+        "through growth and backoff": ScalerCase(SHORT, (finite(5), overflow(), finite(2))),
+        "a scale that is no power of two": ScalerCase(UNEVEN, (Steps(4, 0.3), overflow(), Steps(2, 0.3))),
+        "a real overflow in float16": ScalerCase(ScalerConfig(2.0**17), (finite(6),)),
+    }
+
+
+def skip(setting: ScalerSetting) -> Edges:
+    def everywhere(poison: float) -> tuple[Steps, ...]:
+        return tuple(Steps(poison=poison, position=position) for position in range(3))
+
+    history = (*everywhere(math.inf), finite(), *everywhere(math.nan), *everywhere(-math.inf), finite())
+    last = (finite(), Steps(poison=math.nan, position=-2), Steps(poison=math.inf, position=-1), finite())
+    return {
+        "each poison in each place": ScalerCase(SHORT, history),
+        "larger leaves": ScalerCase(SHORT, last, RANKED_SHAPES),
+    }
+
+
+def backoff(setting: ScalerSetting) -> Edges:
+    history = (overflow(2), finite(), Steps(poison=math.nan, position=-1), finite(2), overflow())
+    return {"halving": ScalerCase(SHORT, history), "another factor": ScalerCase(UNEVEN, history)}
+
+
+def growth(setting: ScalerSetting) -> Edges:
+    interrupted = (finite(2), overflow(), finite(2), overflow(), finite(5))
+    edges = {
+        "three intervals": ScalerCase(replace(SHORT, initial_scale=8.0), (finite(12),)),
+        "an overflow restarts the count": ScalerCase(SHORT, interrupted),
+        "another factor": ScalerCase(UNEVEN, (finite(7),)),
+        "an interval of one": ScalerCase(ScalerConfig(8.0, growth_interval=1), (finite(4),)),
+    }
+    if setting.profile.name == "deep" and setting.dtype == "float32":
+        edges["the usual interval"] = ScalerCase(ScalerConfig(), (finite(2002),))
+    return edges
+
+
+def hysteresis(setting: ScalerSetting) -> Edges:
+    config = ScalerConfig(1024.0, growth_interval=3, hysteresis=2)
+    return {
+        "alternating": ScalerCase(config, (overflow(), finite(), overflow(), finite(), overflow(3))),
+        "a streak": ScalerCase(config, (overflow(5),)),
+        "after growth": ScalerCase(config, (overflow(2), finite(4), overflow(3))),
+    }
+
+
+def floor(setting: ScalerSetting) -> Edges:
+    return {"200 overflows": ScalerCase(ScalerConfig(), (overflow(200),))}
+
+
+def configured_floor(setting: ScalerSetting) -> Edges:
+    def streak(initial_scale: float, lowest: float) -> ScalerCase:
+        return ScalerCase(
+            replace(SHORT, initial_scale=initial_scale, floor=lowest), (overflow(8), finite(4), overflow(3))
+        )
+
+    return {
+        "above one": streak(16.0, 8.0),
+        "below one": streak(16.0, 0.25),
+        "between two powers": streak(16.0, 3.0),
+        "starting on it": streak(8.0, 8.0),
+    }
+
+
+def half_floor(setting: ScalerSetting) -> Edges:
+    return {"45 overflows": ScalerCase(ScalerConfig(), (overflow(45), finite()))}
+
+
+def recovery(setting: ScalerSetting) -> Edges:
+    # One finite step at each scale from 2**-124 down to zero.
+    descent = (overflow(140), *[finite(), overflow()] * 30, finite(2))
+    edges = {"170 overflows": ScalerCase(ScalerConfig(), (overflow(170), finite(2)))}
+    return edges if setting.dtype == "float16" else {"each scale on the way down": ScalerCase(ScalerConfig(), descent)}
+
+
+def ceiling(setting: ScalerSetting) -> Edges:
+    return {"growing past float32": ScalerCase(ScalerConfig(2.0**125, growth_interval=1), (Steps(9, 0.25),))}
+
+
+def configured_ceiling(setting: ScalerSetting) -> Edges:
+    history = (finite(8), overflow(), finite(4))
+    return {
+        name: ScalerCase(ScalerConfig(8.0, growth_interval=1, ceiling=highest), history)
+        for name, highest in {"a power of two": 32.0, "between two powers": 40.0, "starting on it": 8.0}.items()
+    }
+
+
+def resume(setting: ScalerSetting) -> Edges:
+    history = (finite(), overflow(), finite(6), overflow(2), finite())
+    floored = replace(SHORT, initial_scale=16.0, floor=8.0)
+    return {
+        "within an interval": ScalerCase(SHORT, history, resume_at=4),
+        "between two overflows": ScalerCase(replace(UNEVEN, hysteresis=2), history, resume_at=9),
+        "above a configured floor": ScalerCase(floored, (overflow(3),), resume_at=1),
+    }

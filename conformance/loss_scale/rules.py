@@ -1,0 +1,90 @@
+"""The loss-scale rules, in the order of `spec/loss-scale.md`."""
+
+from stepspec.adapters import LossScaleSubject
+from stepspec.conformance.loss_scale import checks, coverage, edges, strategies
+from stepspec.conformance.loss_scale.case import ScalerCase, describe
+from stepspec.conformance.rule import Area, Rule, needs
+
+_ScaleRule = Rule[LossScaleSubject, ScalerCase]
+# How the scale moves does not depend on the dtype of the gradients.
+_ONE_DTYPE = ("float32",)
+
+_RULES = (
+    _ScaleRule("SCALE-UPDATE", checks.update, edges.update, strategies.ordinary, coverage.ordinary),
+    _ScaleRule("SCALE-SKIP", checks.skip, edges.skip, strategies.skip, coverage.ordinary),
+    _ScaleRule("SCALE-BACKOFF", checks.backoff, edges.backoff, strategies.ordinary, coverage.ordinary, effort=0.5),
+    _ScaleRule("SCALE-GROWTH", checks.growth, edges.growth, strategies.ordinary, coverage.ordinary, dtypes=_ONE_DTYPE),
+    _ScaleRule(
+        "SCALE-GROWTH-TIMING",
+        checks.growth_timing,
+        edges.growth,
+        strategies.ordinary,
+        coverage.ordinary,
+        dtypes=_ONE_DTYPE,
+        effort=0.3,
+    ),
+    _ScaleRule(
+        "SCALE-HYSTERESIS",
+        checks.backoff,
+        edges.hysteresis,
+        strategies.hysteresis,
+        coverage.hysteresis,
+        lacks=needs("hysteresis", "hysteresis"),
+        dtypes=_ONE_DTYPE,
+    ),
+    _ScaleRule(
+        "SCALE-FLOOR",
+        checks.floor,
+        edges.floor,
+        strategies.long_streak,
+        coverage.default_bounds,
+        dtypes=_ONE_DTYPE,
+        effort=0.1,
+    ),
+    _ScaleRule(
+        "SCALE-CONFIGURED-FLOOR",
+        checks.backoff,
+        edges.configured_floor,
+        strategies.configured_floor,
+        coverage.configured_floor,
+        lacks=needs("floor", "floor to configure"),
+        dtypes=_ONE_DTYPE,
+        effort=0.5,
+    ),
+    _ScaleRule(
+        "SCALE-HALF-FLOOR",
+        checks.half_floor,
+        edges.half_floor,
+        strategies.half_floor,
+        coverage.default_bounds,
+        dtypes=("float16",),
+        effort=0.1,
+    ),
+    _ScaleRule(
+        "SCALE-RECOVERY", checks.recovery, edges.recovery, strategies.long_streak, coverage.default_bounds, effort=0.15
+    ),
+    _ScaleRule(
+        "SCALE-CEILING",
+        checks.ceiling,
+        edges.ceiling,
+        strategies.ceiling,
+        coverage.default_bounds,
+        dtypes=_ONE_DTYPE,
+        effort=0.2,
+    ),
+    _ScaleRule(
+        "SCALE-CONFIGURED-CEILING",
+        checks.growth,
+        edges.configured_ceiling,
+        strategies.configured_ceiling,
+        coverage.configured_ceiling,
+        lacks=needs("ceiling", "ceiling to configure"),
+        dtypes=_ONE_DTYPE,
+        effort=0.5,
+    ),
+    _ScaleRule(
+        "SCALE-RESUME", checks.resume, edges.resume, strategies.resume, coverage.resume, dtypes=_ONE_DTYPE, effort=0.5
+    ),
+)
+
+LOSS_SCALE = Area("loss-scale", ScalerCase, _RULES, describe, lambda subject: subject.build, checks.FACTS)

@@ -1,0 +1,119 @@
+"""The noise-scale checks."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from stepspec.adapters import Reading
+from stepspec.conformance.mismatch import Facts, Interval, Mismatch, compare, raised
+from stepspec.conformance.noise_scale.case import NoiseCase, NoiseSetting
+from stepspec.conformance.noise_scale.observe import observe, script
+from stepspec.conformance.noise_scale.tolerance import Acceptable, acceptable_readings
+
+FACTS = (
+    "window", "groups", "replicas", "largest", "smallest", "least_noise", "least_signal", "single_windows",
+    "nonfinite_windows",
+)  # fmt: skip
+
+
+def readings(setting: NoiseSetting, case: NoiseCase, judge_noise: bool = True) -> Iterator[Mismatch]:
+    observed, acceptable = observe(setting, case), list(acceptable_readings(setting, case))
+    for index, reading in enumerate(observed.each):
+        source = partial(script, setting, case, index)
+        window = _Window(index + 1, reading, acceptable[index], _facts(case, acceptable[: index + 1]), source)
+        yield from (
+            window.without_estimate() if acceptable[index].window.signal is None else window.estimate(judge_noise)
+        )
+    if observed.error is not None:
+        index = len(observed.each)
+        if not (acceptable[index].window.status == "insufficient" and setting.rejected(observed.error)):
+            facts = _facts(case, acceptable[: index + 1])
+            yield raised(observed.error, f"window {index + 1}", facts, partial(script, setting, case, index))
+
+
+def unresolved(setting: NoiseSetting, case: NoiseCase) -> Iterator[Mismatch]:
+    # A floor under the noise is the business of NOISE-SMALL-GRADIENT.
+    return readings(setting, case, judge_noise=False)
+
+
+@dataclass(frozen=True)
+class _Window:
+    number: int
+    reading: Reading
+    acceptable: Acceptable
+    facts: Facts
+    script: Callable[[str], list[str]]
+
+    def estimate(self, judge_noise: bool) -> Iterator[Mismatch]:
+        reading, signal, noise, scale = (
+            self.reading,
+            self.acceptable.signal,
+            self.acceptable.noise,
+            self.acceptable.scale,
+        )
+        assert signal is not None
+        assert noise is not None
+        if scale is not None and (reading.status not in (None, "ok") or reading[:3] == (None, None, None)):
+            assertion = "observed.status in (None, 'ok') and any(term is not None for term in observed[:3])"
+            what, source = f"the reading after window {self.number}", partial(self.script, "result")
+            yield Mismatch(
+                "no-estimate", what, reading.status or "nothing", "an estimate", self.facts, source, assertion
+            )
+            return
+        # A signal below zero may be read out as zero, so long as it is not stored that way.
+        yield from self._term("signal", Interval(signal.low, max(signal.high, 0.0)))
+        if judge_noise:
+            yield from self._term("noise", noise)
+        if scale is not None:
+            yield from self._term("scale", scale)
+        elif signal.high <= 0:
+            yield from self._no_scale(may_be_infinite=True)
+
+    def without_estimate(self) -> Iterator[Mismatch]:
+        """The reading says that there is none, or holds the last one."""
+        if self.reading.status not in (None, "ok"):
+            return
+        spoilt = self.acceptable.window.status == "nonfinite"
+        for name, held in (("signal", self.acceptable.signal), ("noise", self.acceptable.noise)):
+            value = getattr(self.reading, name)
+            if value is not None and (math.isfinite(value) or not spoilt):
+                yield from self._term(name, held or Interval(-1e300, 1e300))
+        scale, held_scale = self.reading.scale, self.acceptable.scale
+        if scale is not None and self.acceptable.signal is not None and (held_scale is None or held_scale.holds(scale)):
+            return
+        yield from self._no_scale(may_be_infinite=spoilt)
+
+    def _term(self, name: str, acceptable: Interval) -> Iterator[Mismatch]:
+        if (value := getattr(self.reading, name)) is not None:
+            source = partial(self.script, f"float(result.{name})")
+            yield from compare(f"the {name} after window {self.number}", value, acceptable, self.facts, source)
+
+    def _no_scale(self, may_be_infinite: bool) -> Iterator[Mismatch]:
+        scale = self.reading.scale
+        if self.reading.status not in (None, "ok") or scale is None or math.isnan(scale):
+            return
+        if not (may_be_infinite and scale == math.inf):
+            assertion = "observed is None or np.isnan(float(observed))" + " or observed == np.inf" * may_be_infinite
+            what, source = f"the scale after window {self.number}", partial(self.script, "result.scale")
+            symptom = "zero" if scale == 0 else "made-up-number"
+            yield Mismatch(
+                symptom, what, scale, "a status, None or NaN: there is no estimate", self.facts, source, assertion
+            )
+
+
+def _facts(case: NoiseCase, so_far: list[Acceptable]) -> Facts:
+    windows, estimates = case.each_window()[: len(so_far)], [entry.window for entry in so_far]
+    magnitudes = [abs(value) for window in windows for group in window for value in group.values]
+    counted = [magnitude for magnitude in magnitudes if 0 < magnitude < math.inf]
+    return {
+        "window": len(so_far),
+        "groups": len(windows[-1]),
+        "replicas": case.config.replicas,
+        "largest": max(counted, default=0.0),
+        "smallest": min(counted, default=math.inf),
+        "least_noise": min((entry.noise for entry in estimates if entry.noise is not None), default=math.inf),
+        "least_signal": min((entry.signal for entry in estimates if entry.signal is not None), default=math.inf),
+        "single_windows": sum(entry.status == "insufficient" for entry in estimates),
+        "nonfinite_windows": sum(entry.status == "nonfinite" for entry in estimates),
+    }

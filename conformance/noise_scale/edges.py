@@ -1,0 +1,88 @@
+"""The named edge cases of each noise-scale rule. The first of each is the one that `quick` keeps in compiled modes."""
+
+import math
+
+from stepspec.adapters import NoiseConfig
+from stepspec.conformance.noise_scale.case import Group, NoiseCase, NoiseSetting, scalars
+
+Edges = dict[str, NoiseCase]
+
+
+def _one_window(*groups: Group) -> NoiseCase:
+    return NoiseCase(NoiseConfig(), (groups,))
+
+
+def estimate(setting: NoiseSetting) -> Edges:
+    return {
+        "two numbers": scalars((1, 3)),
+        "unequal norms": scalars((0.5, 1.5)),
+        "equal norms": _one_window(Group((2.0, 1.0)), Group((1.0, 2.0))),
+        "three leaves": _one_window(
+            Group((4.0, 0.0, 1.0, 1.0)), Group((1.0, 3.0, 1.0, 2.0)), Group((2.0, 1.0, 1.0, -1.0))
+        ),
+    }
+
+
+def sizes(setting: NoiseSetting) -> Edges:
+    return {
+        "1, 2 and 3 examples": _one_window(Group((4.0, 0.0), 1), Group((1.0, 3.0), 2), Group((2.0, 1.0), 3)),
+        "equal, and more than one": _one_window(Group((1.0, 2.0), 2), Group((3.0, 0.0), 2)),
+        "a group of none": _one_window(Group((1.0,), 2), Group((7.0,), 0), Group((3.0,), 5)),
+    }
+
+
+def replicas(setting: NoiseSetting) -> Edges:
+    return {
+        "two micro-batches on each": scalars((1, 3, 1.5, 3), replicas=2),
+        "one micro-batch on each": scalars((1, 3), replicas=2),
+    }
+
+
+def single(setting: NoiseSetting) -> Edges:
+    return {
+        "between two good windows": scalars((1, 3), (2,), (2, 3), decay=0.5),
+        "first": scalars((2,), (1, 3), decay=0.5),
+        "twice in a row": scalars((1, 3), (2,), (4,), (2, 3), decay=0.5),
+    }
+
+
+def unresolved(setting: NoiseSetting) -> Edges:
+    return {"pure noise": scalars((1, -1)), "mostly noise": scalars((3, -1)), "all zero": scalars((0, 0))}
+
+
+def nonfinite(setting: NoiseSetting) -> Edges:
+    return {
+        "one overflow": scalars((math.inf, 1), (1, 3), decay=0.5),
+        "a NaN between two good windows": scalars((1, 3), (1, math.nan), (2, 3), decay=0.5),
+    }
+
+
+def smoothing(setting: NoiseSetting) -> Edges:
+    return {
+        "three windows": scalars((1, 3), (4, 5), (0.5, 2), decay=0.5),
+        "a slow decay": scalars((1, 3), (4, 5), (0.5, 2), decay=0.99),
+        "no smoothing": scalars((1, 3), (4, 5)),
+    }
+
+
+def changing_length(setting: NoiseSetting) -> Edges:
+    return {"two, four, three": scalars((1, 3), (1, 3, 2, 4), (4, 5, 3), decay=0.5)}
+
+
+def no_clamp(setting: NoiseSetting) -> Edges:
+    return {
+        "noise, then signal": scalars((3, -1), (3, 4), decay=0.5),
+        "signal, then noise": scalars((1, 3), (1, -1), decay=0.5),
+    }
+
+
+def half_range(setting: NoiseSetting) -> Edges:
+    return {"squares overflow": scalars((256, 768)), "squares underflow": scalars((2.0**-14, 3 * 2.0**-14))}
+
+
+def small_gradient(setting: NoiseSetting) -> Edges:
+    return {f"times 2**{exponent}": scalars((2.0**exponent, 3 * 2.0**exponent)) for exponent in (-14, -40)}
+
+
+def long_window(setting: NoiseSetting) -> Edges:
+    return {"512 micro-batches": _one_window(Group((1.0,), copies=256), Group((0.75,), copies=256))}

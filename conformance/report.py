@@ -1,0 +1,120 @@
+"""The JSON report, from which every other account of a run is derived."""
+
+import json
+import os
+import platform
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from stepspec.conformance.codec import DecodeError, decode, encode
+from stepspec.conformance.errors import UsageError
+from stepspec.conformance.loading import Package, SubjectInfo
+from stepspec.conformance.results import Result
+from stepspec.conformance.runner import Run
+from stepspec.conformance.spec import SPEC_VERSION
+
+SCHEMA_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Report:
+    """`device` names where the results really came from. `complete` is false if the run was interrupted."""
+
+    schema_version: int
+    spec_version: str
+    suite_version: str
+    seed: int
+    profile: str
+    device: str | None
+    requested_device: str
+    platform: str
+    python: str
+    complete: bool
+    packages: dict[str, Package]
+    subjects: tuple[SubjectInfo, ...]
+    results: tuple[Result, ...]
+
+    def exit_status(self, strict: bool) -> int:
+        return max((result.exit_status(strict) for result in self.results), default=0)
+
+
+def suite_version() -> str:
+    try:
+        return version("stepspec")
+    except PackageNotFoundError:
+        return "unknown"
+
+
+def report_of(run: Run, complete: bool = True) -> Report:
+    results, options = tuple(run.results()), run.options
+    judged = {(result.target, result.subject) for result in results}
+    return Report(
+        SCHEMA_VERSION,
+        SPEC_VERSION,
+        suite_version(),
+        options.seed,
+        options.profile,
+        ", ".join(sorted({result.device for result in results if result.device})) or None,
+        options.device,
+        f"{platform.system()} {platform.machine()}",
+        platform.python_version(),
+        complete,
+        {name: package for description in run.descriptions.values() for name, package in description.packages.items()},
+        tuple(
+            s for description in run.descriptions.values() for s in description.subjects if (s.target, s.name) in judged
+        ),
+        results,
+    )
+
+
+def require_writable(path: Path) -> None:
+    """Refuse a bad path before the run, whose results it would lose. Missing folders are made."""
+    if path.is_dir():
+        raise UsageError(f"cannot write {path}: it is a folder; name a file")
+    if path.exists() and not path.is_file():
+        return
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _draft(path).touch()
+        _draft(path).unlink()
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}; choose another path") from error
+
+
+def write_text(text: str, path: Path) -> None:
+    """Replace a file whole or not at all. A device or pipe, which cannot be replaced, is written to."""
+    try:
+        if path.exists() and not path.is_file():
+            path.write_text(text, encoding="utf-8")
+        else:
+            _draft(path).write_text(text, encoding="utf-8")
+            _draft(path).replace(path.resolve())
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}; choose another path") from error
+
+
+def write(report: Report, path: Path) -> None:
+    write_text(json.dumps(encode(report), indent=1, allow_nan=False) + "\n", path)
+
+
+def read(path: Path) -> Report:
+    try:
+        data = json.loads(path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"cannot read the report {path}: {error.strerror}; check the path") from error
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"the report {path} is not JSON: {error}") from error
+    found = data.get("schema_version") if isinstance(data, dict) else None
+    if found != SCHEMA_VERSION:
+        newer = isinstance(found, int) and found > SCHEMA_VERSION
+        fix = "upgrade stepspec" if newer else "give a file that `stepspec run --json` wrote"
+        raise UsageError(f"the report {path} has schema version {found}; {fix}")
+    try:
+        return decode(Report, data)
+    except DecodeError as error:
+        raise UsageError(f"the report {path}: {error}") from error
+
+
+def _draft(path: Path) -> Path:
+    return path.resolve().with_name(f".{path.name}.{os.getpid()}.tmp")

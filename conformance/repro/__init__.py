@@ -1,0 +1,1 @@
+"""Writes a failure as a short script that needs only the library."""

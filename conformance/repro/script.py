@@ -1,0 +1,79 @@
+"""Assembles a repro script: the adapter's own code, the failing input, and one assertion."""
+
+import ast
+import os
+import re
+import textwrap
+from dataclasses import fields
+from functools import partial
+from typing import Any
+
+from stepspec.adapters import MicroBatch, Sparse
+from stepspec.conformance.catalog import area_of, statement_of
+from stepspec.conformance.mismatch import Mismatch
+from stepspec.conformance.repro.extract import Extractor, NoSourceError
+from stepspec.conformance.repro.literals import list_literal
+from stepspec.conformance.repro.simplify import Specialise, Undecorate
+from stepspec.conformance.results import Key
+from stepspec.conformance.setting import Setting
+
+
+def repro_script(key: Key, setting: Setting[Any], case: Any, mismatch: Mismatch) -> str | None:
+    """A script that fails as long as the library does, or None if the adapter's source cannot be written out."""
+    try:
+        return _assemble(key, setting, case.config, mismatch)
+    except NoSourceError:
+        return None
+
+
+def _assemble(key: Key, setting: Setting[Any], config: Any, mismatch: Mismatch) -> str:
+    subject, body = setting.subject, "\n".join(mismatch.script())
+    entry = area_of(key.rule).entry(subject)
+    function = entry.func if isinstance(entry, partial) else entry
+    built_in = getattr(function, "__module__", "").startswith("stepspec.adapters.")
+
+    def simplify(statement: Any) -> Any:
+        statement = Undecorate(body).visit(statement)
+        return ast.fix_missing_locations(Specialise(config, key.mode).visit(statement) if built_in else statement)
+
+    extractor = Extractor(simplify)
+    bound = extractor.bound_arguments(entry) if isinstance(entry, partial) else []
+    body = body.replace(
+        "SUBJECT(", f"{extractor.expression(function)}({''.join(f'{argument}, ' for argument in bound)}"
+    )
+    for record in (MicroBatch, Sparse):
+        if f"{record.__name__}(" in body:
+            extractor.expression(record)
+    if not built_in:
+        extractor.imports.add("from types import SimpleNamespace")
+        body = f"config = {_namespace(config)}\nmode = {key.mode!r}\n{body}"
+    if mismatch.assertion:
+        body += f"\nprint({mismatch.what + ':'!r}, observed)\nassert {mismatch.assertion}"
+    body = ast.unparse(simplify(ast.parse(body)))
+    if "import multiprocessing" in extractor.imports:
+        body = f"if __name__ == '__main__':\n{textwrap.indent(body, '    ')}"
+
+    setup = subject.framework.setup_source(setting.device, setting.dtype)
+    code = "\n\n".join([*extractor.definitions.values(), body])
+    imports = extractor.imports | {line for line in setup if line.startswith("import ")}
+    imports |= {"import numpy as np"} if re.search(r"\bnp\.", code) else set()
+    environment = [f"os.environ[{name!r}] = {os.environ[name]!r}" for name in subject.environment if name in os.environ]
+    preamble = [
+        *(["import os", *environment] if environment else []),
+        *sorted(imports, key=lambda line: (line.startswith("from "), line)),
+        *(line for line in setup if not line.startswith("import ")),
+    ]
+    return "\n\n".join([_header(key, mismatch), "\n".join(preamble), code]) + "\n"
+
+
+def _header(key: Key, mismatch: Mismatch) -> str:
+    paragraphs = [
+        f"{key.subject} ({key.dtype}, {key.mode}) breaks {key.rule}: {statement_of(key.rule).sentence}",
+        f"Observed for {mismatch.what}: {mismatch.observed}",
+    ]
+    return "\n".join(textwrap.fill(text, 100, initial_indent="# ", subsequent_indent="# ") for text in paragraphs)
+
+
+def _namespace(config: Any) -> str:
+    names = [field.name for field in fields(config)] + ["total"] * hasattr(config, "total")
+    return f"SimpleNamespace({', '.join(f'{name}={list_literal(getattr(config, name))}' for name in names)})"

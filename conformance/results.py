@@ -1,0 +1,88 @@
+"""The verdict for one subject, rule, dtype and mode, as reports hold it."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from stepspec.conformance.spec import Level
+from stepspec.reference.formats import DType
+
+Verdict: TypeAlias = Literal["pass", "fail", "unsupported", "error"]
+Kind: TypeAlias = Literal["bug", "by-design"]
+
+
+@dataclass(frozen=True)
+class Key:
+    subject: str
+    rule: str
+    dtype: DType
+    mode: str
+
+    def __str__(self) -> str:
+        return f"{self.subject} {self.rule} {self.dtype} {self.mode}"
+
+    def seed(self, run_seed: int) -> int:
+        """Stable, so that filters and the number of workers change no result."""
+        return int.from_bytes(hashlib.sha256(f"{run_seed} {self}".encode()).digest()[:8], "big")
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What is on file about a known failure."""
+
+    id: str
+    kind: Kind
+    reason: str
+    link: str | None = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    """One way of breaking a rule, with the smallest input found. `edge` names that input if it is a named edge."""
+
+    symptom: str
+    what: str
+    observed: float | str
+    acceptable: tuple[float, float] | str
+    input: dict[str, Any]
+    input_text: tuple[str, ...]
+    facts: dict[str, float] = field(default_factory=dict)
+    edge: str | None = None
+    known: Explanation | None = None
+    repro: str | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """`known` is true only if every failure is on file. `now_passing` holds the ids of those on file that did not show.
+
+    A result with the rule "*" stands for a whole target that could not be imported.
+    """
+
+    target: str
+    subject: str
+    area: str
+    rule: str
+    level: Level
+    dtype: str
+    mode: str
+    verdict: Verdict
+    known: bool = False
+    cases: int = 0
+    reason: str | None = None
+    failures: tuple[Failure, ...] = ()
+    now_passing: tuple[str, ...] = ()
+    regression: bool = False
+    newer_than_baseline: bool = False
+    device: str | None = None
+    shimmed: bool = False
+
+    @property
+    def is_new_failure(self) -> bool:
+        return self.verdict == "fail" and not self.known
+
+    def exit_status(self, strict: bool) -> int:
+        if self.verdict == "error":
+            return 3
+        counts = self.is_new_failure and not self.newer_than_baseline and (strict or self.level == "MUST")
+        return int(counts or self.regression or (strict and bool(self.now_passing)))

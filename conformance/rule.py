@@ -1,0 +1,74 @@
+"""How a rule is checked, and what the engine needs to know of an area."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+from hypothesis.strategies import SearchStrategy
+
+from stepspec.conformance.mismatch import Mismatch
+from stepspec.conformance.setting import Setting, SubjectKind
+from stepspec.reference.formats import DTYPES, DType
+
+# A frozen dataclass of plain data, with a `config`.
+Case = TypeVar("Case")
+AnySetting = TypeVar("AnySetting")
+
+
+@dataclass(frozen=True)
+class Rule(Generic[SubjectKind, Case]):
+    """The check of one statement in the specification.
+
+    Named `edges` run first, then cases from `strategy`. Each is fitted to the subject's domain, and runs only if
+    the rule still `covers` it. `lacks` gives the reason why a subject cannot be held to the rule at all.
+    """
+
+    id: str
+    check: Callable[[Setting[SubjectKind], Case], Iterable[Mismatch]]
+    edges: Callable[[Setting[SubjectKind]], Mapping[str, Case]]
+    strategy: Callable[[Setting[SubjectKind]], SearchStrategy[Case]]
+    covers: Callable[[Setting[SubjectKind], Case], bool]
+    lacks: Callable[[SubjectKind], str | None] = lambda subject: None
+    dtypes: tuple[DType, ...] = DTYPES
+    effort: float = 1.0
+
+
+@dataclass(frozen=True)
+class Covers(Generic[AnySetting, Case]):
+    """Covers the cases that have every `required` trait, and no others but those `allowed`."""
+
+    traits: Callable[[AnySetting, Case], set[str]]
+    required: tuple[str, ...]
+    allowed: tuple[str, ...]
+
+    def __call__(self, setting: AnySetting, case: Case) -> bool:
+        return set(self.required) <= self.traits(setting, case) <= {*self.required, *self.allowed}
+
+
+def fit_config(setting: Setting[Any], case: Any) -> Any:
+    """The case with its config moved into the subject's domain, or None if there is no such config."""
+    config = setting.subject.domain.fit(case.config)
+    return None if config is None else replace(case, config=config)
+
+
+@dataclass(frozen=True)
+class Area(Generic[SubjectKind, Case]):
+    """`entry` gives the adapter's callable, and `facts` names the numbers that a region may mention."""
+
+    name: str
+    case_type: type[Case]
+    rules: tuple[Rule[SubjectKind, Case], ...]
+    describe: Callable[[Case], list[str]]
+    entry: Callable[[SubjectKind], Callable[..., Any]]
+    facts: tuple[str, ...]
+    fit: Callable[[Setting[SubjectKind], Case], Case | None] = fit_config
+
+
+def needs(parameter: str, feature: str) -> Callable[[Any], str | None]:
+    """A `lacks` for the rules about a parameter that not every subject has."""
+
+    def lacks(subject: Any) -> str | None:
+        domain = subject.domain
+        return None if parameter in (*domain.takes, *domain.fixed, *domain.tied) else f"no {feature}"
+
+    return lacks

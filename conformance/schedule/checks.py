@@ -1,0 +1,171 @@
+"""The schedule checks."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from stepspec.adapters import ScheduleConfig
+from stepspec.conformance.mismatch import Facts, Interval, Mismatch, compare, compare_exactly, raised
+from stepspec.conformance.schedule.case import ScheduleCase, ScheduleSetting, horizon, jumps, steps_inside
+from stepspec.conformance.schedule.observe import Rates, observe, script
+from stepspec.conformance.schedule.tolerance import acceptable_near_jump, acceptable_rate
+from stepspec.reference.schedule import group_configs
+
+FACTS = (
+    "step", "total", "peak", "start", "end", "warmup", "stable", "decay", "tail", "power", "cycle_growth", "resume_at",
+    "integer_peak", "integer_start",
+)  # fmt: skip
+
+# Below this, float32 holds every step number and the distance between two of them.
+LAST_EXACT_STEP = 2**24
+
+Acceptable = Callable[[ScheduleSetting, ScheduleConfig, int], Interval | None]
+
+
+def value(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    return _compare(setting, case, observe(setting, case, steps_inside(case.config)))
+
+
+def zero_peak(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    steps = steps_inside(case.config)
+    if case.config.total is not None and case.config.start == case.config.end == 0:
+        steps += _steps_past_end(setting, case.config)[:2]
+    rates = observe(setting, case, steps)
+
+    def acceptable(setting: ScheduleSetting, group: ScheduleConfig, step: int) -> Interval:
+        exact = acceptable_near_jump(setting, group, step)
+        if step < group.warmup or group.end == 0 or setting.subject.variant.zero_peak == "frozen":
+            return exact
+        # Where the end is a floor, the rate jumps to it rather than rising.
+        return exact.hull(Interval.around(group.end, (exact.high - exact.low) / 2))
+
+    # An end above the peak is a contradiction that a library may refuse.
+    if not (case.config.end > 0 and _refused(setting, rates)):
+        yield from _compare(setting, case, rates, acceptable)
+
+
+def empty_phase(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    config = case.config
+    last_is_empty = config.total is not None and (config.decay if config.tail is None else config.tail) == 0
+    rates = observe(
+        setting, case, steps_inside(config) + (_steps_past_end(setting, config)[:2] if last_is_empty else [])
+    )
+
+    def acceptable(setting: ScheduleSetting, group: ScheduleConfig, step: int) -> Interval:
+        exact = acceptable_near_jump(setting, group, step)
+        if step < horizon(group):
+            return exact
+        # An empty last phase is both just begun and over, so its first rate is as good as its last.
+        first = group.peak if group.tail is None else group.start
+        return exact.hull(Interval.around(first, (exact.high - exact.low) / 2))
+
+    if not _refused(setting, rates):
+        yield from _compare(setting, case, rates, acceptable)
+
+
+def past_end(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    return _compare(setting, case, observe(setting, case, _steps_past_end(setting, case.config)))
+
+
+def overrun(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    end = horizon(case.config)
+    rates = observe(setting, case, [end + 1, end + 2, end + 3])
+
+    def acceptable(setting: ScheduleSetting, group: ScheduleConfig, step: int) -> Interval:
+        return acceptable_rate(setting, group, end).hull(Interval(0.0, max(group.start, group.peak, group.end)))
+
+    expected_error = rates.failed_at is not None and rates.failed_at > end
+    return _compare(setting, case, replace(rates, error=None) if expected_error else rates, acceptable)
+
+
+def exact_jump(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    count = 24 if case.config.cycle_growth > 1 else 6
+    found = jumps(case.config, count, before=LAST_EXACT_STEP if setting.subject.seeks else 400)
+    return _compare(setting, case, observe(setting, case, found), acceptable_rate)
+
+
+def groups(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    def acceptable(setting: ScheduleSetting, group: ScheduleConfig, step: int) -> Interval | None:
+        return acceptable_near_jump(setting, group, step) if group.peak or not group.end else None
+
+    return _compare(setting, case, observe(setting, case, steps_inside(case.config)), acceptable)
+
+
+def frozen_group(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    rates = observe(setting, case, steps_inside(case.config))
+    return _compare(setting, case, rates, lambda setting, group, step: None if group.peak else Interval(0.0, 0.0))
+
+
+def integer_literal(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    rates = observe(setting, case, steps_inside(case.config))
+    # An error before any update has been applied harms no run.
+    if rates.error is None or rates.failed_at:
+        yield from _compare(setting, case, rates)
+
+
+def resume(setting: ScheduleSetting, case: ScheduleCase, from_step: bool = False) -> Iterator[Mismatch]:
+    steps = list(range(case.resume_at or 0, horizon(case.config)))[:16]
+    resumed = observe(setting, case, steps, from_step)
+    uninterrupted = observe(setting, replace(case, resume_at=None), steps)
+    for step in (step for step in resumed.at if step in uninterrupted.at):
+        for index, group in enumerate(group_configs(case.config, setting.subject.variant)):
+            observed, expected = resumed.at[step][index], uninterrupted.at[step][index]
+            details = _facts(case, group, step), partial(script, setting, case, step, index, from_step)
+            if from_step:
+                low, high = acceptable_rate(setting, group, step)
+                yield from compare(_what(case, step, index), observed, Interval.around(expected, high - low), *details)
+            else:
+                yield from compare_exactly(_what(case, step, index), observed, expected, *details)
+    if len(resumed.at) < len(uninterrupted.at) or not resumed.at:
+        yield from _exception(setting, case, resumed, from_step)
+
+
+def resume_from_step(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    return resume(setting, case, from_step=True)
+
+
+def _steps_past_end(setting: ScheduleSetting, config: ScheduleConfig) -> list[int]:
+    end, after_end = horizon(config), setting.subject.variant.after_end
+    if after_end == "raise":
+        return [end]
+    far = [10**9] if setting.subject.seeks and after_end == "hold" else []
+    return sorted({end, end + 1, end + 2, end + config.decay, 2 * end + 3, *far})
+
+
+def _refused(setting: ScheduleSetting, rates: Rates) -> bool:
+    return rates.error is not None and rates.failed_at is None and setting.rejected(rates.error)
+
+
+def _compare(
+    setting: ScheduleSetting, case: ScheduleCase, rates: Rates, acceptable: Acceptable = acceptable_near_jump
+) -> Iterator[Mismatch]:
+    for index, group in enumerate(group_configs(case.config, setting.subject.variant)):
+        for step, observed in rates.at.items():
+            interval = acceptable(setting, group, step)
+            if interval is not None and not interval.holds(observed[index]):
+                source = partial(script, setting, case, step, index)
+                yield from compare(
+                    _what(case, step, index), observed[index], interval, _facts(case, group, step), source
+                )
+    yield from _exception(setting, case, rates)
+
+
+def _exception(
+    setting: ScheduleSetting, case: ScheduleCase, rates: Rates, from_step: bool = False
+) -> Iterator[Mismatch]:
+    if rates.error is not None:
+        step = rates.failed_at
+        what = "building the schedule" if step is None else f"the update at step {step}"
+        source = partial(script, setting, case, step, None, from_step)
+        yield raised(rates.error, what, _facts(case, case.config, -1 if step is None else step), source)
+
+
+def _what(case: ScheduleCase, step: int, group: int) -> str:
+    return f"the rate at step {step}" + (f" in group {group}" if case.config.other_peaks else "")
+
+
+def _facts(case: ScheduleCase, group: ScheduleConfig, step: int) -> Facts:
+    facts = {name: getattr(group, name) for name in FACTS if hasattr(group, name)}
+    facts |= {"step": step, "resume_at": case.resume_at}
+    facts |= {f"integer_{name}": isinstance(getattr(group, name), int) for name in ("peak", "start")}
+    return {name: fact for name, fact in facts.items() if fact is not None}

@@ -1,0 +1,34 @@
+"""Which cases each schedule rule covers. One cause should fail one rule, so each leaves the ordinary in one way."""
+
+from stepspec.conformance.rule import Covers
+from stepspec.conformance.schedule.case import ScheduleCase, ScheduleSetting, horizon, jumps
+
+LONGEST_ORDINARY_RUN = 2000
+# JAX and Keras count steps in 32 bits.
+LONGEST_RUN = 2**31 - 2
+LONGEST_STEPPED_RUN = 200_000
+
+
+def traits(setting: ScheduleSetting, case: ScheduleCase) -> set[str]:
+    """The ways in which a case is not ordinary, and the features that it has."""
+    config, domain = case.config, setting.subject.domain
+    empty_warmup = config.warmup == 0 and "warmup" in domain.takes
+    found = {
+        "zero-peak": config.peak == 0,
+        "empty-phase": empty_warmup or config.tail == 0 or (config.decay == 0 and config.shape != "constant"),
+        "long": horizon(config) > LONGEST_ORDINARY_RUN,
+        "too-long": horizon(config) > (LONGEST_RUN if setting.subject.seeks else LONGEST_STEPPED_RUN),
+        "groups": bool(config.other_peaks),
+        "frozen-group": 0 in config.other_peaks,
+        "integer": any(isinstance(rate, int) for rate in (config.start, config.peak, config.end)),
+        "resume": case.resume_at is not None,
+        "resume-at-start": case.resume_at == 0,
+        "resume-past-end": case.resume_at is not None and case.resume_at >= horizon(config),
+        "ends": config.total is not None,
+        "jumps": bool(jumps(config, 1)),
+    }
+    return {trait for trait, has in found.items() if has}
+
+
+def covers(*required: str, allowed: tuple[str, ...] = ()) -> Covers[ScheduleSetting, ScheduleCase]:
+    return Covers(traits, required, ("ends", "jumps", *allowed))

@@ -1,0 +1,98 @@
+"""The named edge cases of each schedule rule. The first of each is the one that `quick` keeps in compiled modes.
+
+They set every field, and a subject's domain keeps those that it takes.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from stepspec.adapters import ScheduleConfig
+from stepspec.conformance.schedule.case import ScheduleCase, ScheduleSetting
+
+Edges = dict[str, ScheduleCase]
+
+_SMALL = ScheduleConfig("one-cycle-cosine", peak=1.0, end=0.1, warmup=2, stable=2, decay=4, tail=2, factor=0.5)
+# Lengths that are no power of two, and no field at a value that could be dropped unnoticed.
+_UNEVEN = replace(
+    _SMALL, peak=0.01, start=0.001, end=0.0001, warmup=3, stable=1, decay=10, tail=5, power=0.9, factor=0.8,
+    cycle_growth=2, cycles=2,
+)  # fmt: skip
+
+
+def small(**changes: Any) -> ScheduleCase:
+    return ScheduleCase(replace(_SMALL, **changes))
+
+
+def uneven(**changes: Any) -> ScheduleCase:
+    return ScheduleCase(replace(_UNEVEN, **changes))
+
+
+def ordinary(setting: ScheduleSetting) -> Edges:
+    return {"uneven": uneven(), "small": small(), "stairs": small(staircase=True, power=2.0, end=0.0, stable=0)}
+
+
+def zero_peak(setting: ScheduleSetting) -> Edges:
+    return {
+        "all zero": small(peak=0.0, end=0.0),
+        "an end above it": small(peak=0.0),
+        "a start above it": small(peak=0.0, start=0.2, end=0.0),
+    }
+
+
+def empty_phase(setting: ScheduleSetting) -> Edges:
+    return {
+        "no warmup": small(warmup=0),
+        "no decay": small(decay=0),
+        "no tail": small(tail=0),
+        "no steps at all": small(warmup=0, stable=0, decay=0, tail=0),
+    }
+
+
+def past_end(setting: ScheduleSetting) -> Edges:
+    return {"uneven": uneven(), "small": small()}
+
+
+def long_run(setting: ScheduleSetting) -> Edges:
+    if not setting.subject.seeks:
+        length = setting.profile.pick(2100, 2100, 20_000)
+        return {"thousands of steps": uneven(warmup=length // 10, decay=length, factor=0.999, cycles=1, cycle_growth=1)}
+    return {
+        "past 2**24": uneven(warmup=2000, stable=10**6, decay=3 * 10**7, tail=10**6),
+        "close to 2**31": uneven(warmup=10**8, decay=5 * 10**8, tail=10**8, power=1.0),
+    }
+
+
+def exact_jump(setting: ScheduleSetting) -> Edges:
+    return {
+        "a period of 41": small(decay=41, staircase=True, end=0.0),
+        "doubling from 10": small(decay=10, staircase=True, cycle_growth=2, factor=0.9, end=0.0),
+        "tripling from 1": small(decay=1, staircase=True, cycle_growth=3, factor=0.9, end=0.0),
+    }
+
+
+def groups(setting: ScheduleSetting) -> Edges:
+    return {
+        "three peaks": uneven(other_peaks=(0.002, 0.05)),
+        "one frozen, no floor": small(other_peaks=(0.0, 0.5), end=0.0),
+    }
+
+
+def frozen_group(setting: ScheduleSetting) -> Edges:
+    return {"under a floor": small(other_peaks=(0.0,))}
+
+
+def integer_literal(setting: ScheduleSetting) -> Edges:
+    return {
+        "a start of 0": small(start=0, peak=0.1, end=0.0),
+        "a peak of 1": small(peak=1),
+        "an end of 0": small(peak=0.1, end=0),
+    }
+
+
+def resume(setting: ScheduleSetting) -> Edges:
+    config = uneven(other_peaks=(0.002,)).config
+    edges = {"during the decay": ScheduleCase(config, 7), "during the warmup": ScheduleCase(config, 2)}
+    if not setting.mode.compiled:
+        edges["in a later cycle"] = replace(small(decay=2, cycle_growth=2), resume_at=7)
+        edges |= {f"after {cut} updates": ScheduleCase(config, cut) for cut in (0, 3, 4)}
+    return edges

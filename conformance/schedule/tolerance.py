@@ -1,0 +1,69 @@
+"""The acceptable intervals, as the section "Tolerance" of `spec/schedule.md` derives them."""
+
+import math
+from dataclasses import replace
+from fractions import Fraction
+
+from stepspec.adapters import ScheduleConfig
+from stepspec.conformance.mismatch import Interval
+from stepspec.conformance.schedule.case import ScheduleSetting
+from stepspec.reference.formats import FLOAT16, FLOAT32
+from stepspec.reference.schedule import Position, locate, rate_at
+
+VALUE_ROUNDINGS = 16
+PROGRESS_ROUNDINGS = 8
+ROUNDINGS_PER_RECURSION = 3
+
+
+def acceptable_rate(setting: ScheduleSetting, config: ScheduleConfig, step: int) -> Interval:
+    """For a config of one group."""
+    variant, unit = setting.subject.variant, _unit_roundoff(setting)
+    position = locate(config, step, variant)
+    roundings = VALUE_ROUNDINGS + (ROUNDINGS_PER_RECURSION * step if variant.evaluation == "recursive" else 0)
+    if variant.evaluation == "recursive" and variant.after_end == "rebound" and step > (config.total or step):
+        roundings += config.decay**2
+    rates = _rates_nearby(position, step, unit)
+    if position.curve == "exponential":
+        size, roundings = max(rates), roundings + math.ceil(position.progress)
+    else:
+        size = max(config.start, config.peak, 0.0 if config.peak == 0 and variant.zero_peak == "frozen" else config.end)
+    # The update rounds the rate once more, to the weight's dtype, where it may underflow.
+    slack = size * roundings * unit + max(rates) * setting.format.unit_roundoff
+    if config.peak > 0 and min(rates) < setting.format.smallest_normal:
+        slack += setting.format.smallest_subnormal if setting.format is FLOAT16 else setting.format.smallest_normal
+    return Interval(min(rates) - slack, max(rates) + slack)
+
+
+def acceptable_near_jump(setting: ScheduleSetting, config: ScheduleConfig, step: int) -> Interval:
+    """As `acceptable_rate`, but on a restart or a stair either side will do: SCHED-EXACT-JUMP looks at those."""
+    exact = acceptable_rate(setting, config, step)
+    if config.shape != "restarts" and not (config.shape == "exponential" and config.staircase and config.decay > 1):
+        return exact
+    blur = int(4 * PROGRESS_ROUNDINGS * _unit_roundoff(setting) * step)
+    earlier, later = max(step - 1 - blur, config.warmup + config.stable), step + blur
+    if later <= earlier:
+        return exact
+    before, after = locate(config, earlier, setting.subject.variant), locate(config, later, setting.subject.variant)
+    if config.shape == "exponential":
+        return exact.hull(acceptable_rate(setting, config, earlier), acceptable_rate(setting, config, later))
+    if after.progress * after.length - before.progress * before.length == later - earlier:
+        return exact
+    slack = max(config.peak, config.end) * VALUE_ROUNDINGS * _unit_roundoff(setting)
+    return exact.hull(Interval.around(after.first, slack), Interval.around(after.last, slack))
+
+
+def _unit_roundoff(setting: ScheduleSetting) -> float:
+    """A rate for half-precision weights is computed in float32 or wider."""
+    return min(setting.format.unit_roundoff, FLOAT32.unit_roundoff)
+
+
+def _rates_nearby(position: Position, step: int, unit: float) -> list[float]:
+    """The rates at the position, and at either end of the error in its progress."""
+    bounded = position.curve in ("polynomial", "cosine")
+    lengths = min(step / position.length, 4.0) if bounded and position.progress == 1 else step / position.length
+    error = Fraction(PROGRESS_ROUNDINGS * unit * max(1.0, lengths))
+    nearby = (
+        min(max(position.progress + shift, Fraction(0)), Fraction(1) if bounded else math.inf)
+        for shift in (-error, error)
+    )
+    return [rate_at(position), *(rate_at(replace(position, progress=Fraction(progress))) for progress in nearby)]

@@ -1,0 +1,91 @@
+"""Everything that one result is judged in, and the only way in which checks reach a subject."""
+
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from stepspec.adapters import GaveUp, Mode, Rejected, Sparse, Subject, Tensor, Unsupported
+from stepspec.conformance.errors import AdapterError, one_line
+from stepspec.conformance.profiles import Profile
+from stepspec.reference.formats import BFLOAT16, Array, DType, Format, format_of
+
+SubjectKind = TypeVar("SubjectKind", bound=Subject)
+Returned = TypeVar("Returned")
+
+
+class LibraryRaised(Exception):
+    """The code under test raised `error`. Each check decides whether that breaks its rule."""
+
+    def __init__(self, error: Exception):
+        super().__init__(one_line(error))
+        self.error = error
+
+
+@dataclass(frozen=True)
+class Setting(Generic[SubjectKind]):
+    """`devices` collects where the subject's arrays really were."""
+
+    subject: SubjectKind
+    dtype: DType
+    mode: Mode
+    profile: Profile
+    device: str = "cpu"
+    devices: set[str] = field(default_factory=set)
+
+    @property
+    def format(self) -> Format:
+        return format_of(self.dtype)
+
+    def call(self, function: Callable[..., Returned], *arguments: Any) -> Returned:
+        """Call into the adapter, and tell the library's exceptions from the adapter's own."""
+        try:
+            return function(*arguments)
+        except Unsupported:
+            raise
+        except Exception as error:
+            frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+            module = frame.f_globals.get("__name__", "")
+            if module.startswith("stepspec.") and not isinstance(error, Rejected | GaveUp):
+                raise AdapterError(f"{one_line(error)} (in {module}, line {line})") from error
+            raise LibraryRaised(error) from error
+
+    def rejected(self, raised: LibraryRaised) -> bool:
+        return isinstance(raised.error, (Rejected, *self.subject.rejects))
+
+    def put(self, value: Array | Sparse) -> Tensor:
+        """A copy of `value` on the subject's device."""
+        framework = self.subject.framework
+        return self._located(framework.from_sparse(value) if isinstance(value, Sparse) else framework.from_numpy(value))
+
+    def get(self, value: Tensor, what: str) -> Array | Sparse:
+        """A NumPy copy of something that the adapter returned."""
+        array = self.subject.framework.to_numpy(self._located(value))
+        if not isinstance(array, Sparse) and array.dtype.kind not in "biuf" and array.dtype != BFLOAT16.numpy:
+            raise AdapterError(f"{what} must be a real array or number, not {repr(value)[:80]}")
+        return array
+
+    def get_number(self, value: Tensor, what: str) -> float:
+        array = self.get(value, what)
+        if isinstance(array, Sparse) or array.size != 1:
+            raise AdapterError(f"{what} must be one number, not an array of shape {array.shape}")
+        return float(array.astype(np.float64).reshape(()))
+
+    def _located(self, value: Tensor) -> Tensor:
+        if device := self.subject.framework.device_of(value):
+            self.devices.add(device)
+        return value
+
+
+def expect_type(value: object, kind: type[Returned], source: str) -> Returned:
+    if not isinstance(value, kind):
+        raise AdapterError(f"{source} must give a {kind.__name__}, not a {type(value).__name__}")
+    return value
+
+
+def optional_method(instance: object, name: str, feature: str) -> Any:
+    if not hasattr(instance, name):
+        raise Unsupported(f"no {feature} (the adapter has no {name} method)")
+    return getattr(instance, name)

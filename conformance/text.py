@@ -1,0 +1,25 @@
+"""Short, exact wording for the numbers and configs in a case."""
+
+from collections.abc import Iterable
+from dataclasses import fields
+from typing import Any
+
+
+def number(value: float) -> str:
+    short = f"{value:g}"
+    return short if float(short) == value else f"{value:.9g}"
+
+
+def numbers(values: Iterable[float]) -> str:
+    return f"[{', '.join(map(number, values))}]"
+
+
+def config_text(config: Any, always: tuple[str, ...] = ()) -> str:
+    """The fields that are not at their default, and those in `always`."""
+    values = {field.name: getattr(config, field.name) for field in fields(config)}
+    shown = [
+        field.name
+        for field in fields(config)
+        if field.name in always or repr(values[field.name]) != repr(field.default)
+    ]
+    return ", ".join(f"{name}={values[name]!r}" for name in shown)

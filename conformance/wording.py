@@ -1,0 +1,44 @@
+"""How a failure is put to a person, in a terminal or a pytest report."""
+
+import shlex
+
+from stepspec.conformance.catalog import statement_of
+from stepspec.conformance.results import Failure, Result
+from stepspec.conformance.runner import DEFAULT_SEED
+from stepspec.conformance.text import number
+
+
+def headline(result: Result) -> str:
+    return f"{result.rule} ({result.level}): {result.subject}, {result.dtype}, {result.mode}"
+
+
+def failure_fields(result: Result, failure: Failure, replay: str) -> list[tuple[str, str]]:
+    """Labelled lines: the rule, the input, what came out, what was acceptable, the harm, and how to see it again."""
+    statement, acceptable = statement_of(result.rule), failure.acceptable
+    observed = failure.observed if isinstance(failure.observed, str) else number(failure.observed)
+    if not isinstance(acceptable, str):
+        low, high = map(number, acceptable)
+        acceptable = low if low == high else f"{low} to {high}"
+    fields = [
+        ("rule", statement.sentence),
+        ("input", "\n".join(failure.input_text) + (f"\n(the edge case {failure.edge!r})" if failure.edge else "")),
+        ("observed", f"{failure.what}: {observed}"),
+        ("acceptable", acceptable),
+        ("harm", statement.harm[0].upper() + statement.harm[1:]),
+    ]
+    if failure.known:
+        fields.append((failure.known.kind, " ".join(filter(None, [failure.known.reason, failure.known.link]))))
+    return [*fields, ("replay", replay)]
+
+
+def replay_command(result: Result, device: str, profile: str, seed: int) -> str:
+    words = ["stepspec", "run", result.target, "--subject", result.subject, "--rule", result.rule]
+    words += ["--dtype", result.dtype, "--mode", result.mode]
+    for flag, value, default in [
+        ("--device", device, "cpu"),
+        ("--profile", profile, "default"),
+        ("--seed", seed, DEFAULT_SEED),
+    ]:
+        words += [] if value == default else [flag, str(value)]
+    backend = f"KERAS_BACKEND={result.mode.partition('-')[0]} " if result.target == "keras" else ""
+    return backend + shlex.join(words)

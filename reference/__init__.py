@@ -1,0 +1,1 @@
+"""What is right: the normative prose in `spec/`, and a NumPy module for each area."""

@@ -1,0 +1,57 @@
+"""The four floating-point formats that the specification covers."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+DType: TypeAlias = Literal["float16", "bfloat16", "float32", "float64"]
+Array: TypeAlias = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Format:
+    """A binary format with `precision` significant bits, whose normal numbers start at 2**min_exponent."""
+
+    name: DType
+    precision: int
+    min_exponent: int
+    numpy: np.dtype[Any]
+
+    @property
+    def unit_roundoff(self) -> float:
+        """The largest relative error of one rounding, written u in the specification."""
+        return math.ldexp(1.0, -self.precision)
+
+    @property
+    def smallest_normal(self) -> float:
+        return math.ldexp(1.0, self.min_exponent)
+
+    @property
+    def smallest_subnormal(self) -> float:
+        return math.ldexp(1.0, self.min_exponent - self.precision + 1)
+
+    @property
+    def largest(self) -> float:
+        return math.ldexp(2.0 - 2 * self.unit_roundoff, 1 - self.min_exponent)
+
+
+FLOAT16 = Format("float16", 11, -14, np.dtype(np.float16))
+BFLOAT16 = Format("bfloat16", 8, -126, np.dtype(ml_dtypes.bfloat16))
+FLOAT32 = Format("float32", 24, -126, np.dtype(np.float32))
+FLOAT64 = Format("float64", 53, -1022, np.dtype(np.float64))
+
+DTYPES: tuple[DType, ...] = ("float16", "bfloat16", "float32", "float64")
+_FORMATS: dict[object, Format] = {
+    key: entry for entry in (FLOAT16, BFLOAT16, FLOAT32, FLOAT64) for key in (entry.name, entry.numpy)
+}
+
+
+def format_of(dtype: str | np.dtype[Any]) -> Format:
+    """The format with this name or NumPy dtype."""
+    if dtype not in _FORMATS:
+        raise ValueError(f"dtype must be one of {', '.join(DTYPES)}, not {dtype}")
+    return _FORMATS[dtype]

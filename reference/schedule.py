@@ -1,0 +1,115 @@
+"""Learning-rate schedules, as `spec/schedule.md` defines them.
+
+Phases are found in integers and nothing is divided by the peak, so empty phases, very long runs and a zero peak
+need no special care from the caller.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Literal
+
+from stepspec.reference.formats import DType
+from stepspec.reference.parameters import ScheduleConfig, ScheduleVariant, require_count
+from stepspec.reference.rounding import round_to
+
+_DEFAULT = ScheduleVariant()
+
+
+@dataclass(frozen=True)
+class Position:
+    """A place on a phase that runs from the rate `first` towards `last`; `progress` counts in phase lengths."""
+
+    curve: Literal["polynomial", "cosine", "exponential", "inverse-sqrt"]
+    first: float
+    last: float
+    progress: Fraction = Fraction(0)
+    length: int = 1
+    power: float = 1.0
+    factor: float = 1.0
+
+
+def learning_rate(
+    config: ScheduleConfig, step: int, variant: ScheduleVariant = _DEFAULT, dtype: DType = "float64"
+) -> float:
+    """The rate of the update that follows `step` earlier ones: the first update uses step 0."""
+    return float(round_to(rate_at(locate(config, step, variant)), dtype))
+
+
+def group_configs(config: ScheduleConfig, variant: ScheduleVariant = _DEFAULT) -> list[ScheduleConfig]:
+    """A one-group schedule for each parameter group: that of `peak`, then those of `other_peaks`."""
+
+    def for_peak(peak: float) -> ScheduleConfig:
+        share = Fraction(peak) / Fraction(config.peak) if config.peak else Fraction(0)
+        end = config.end if variant.group_end == "shared" else float(Fraction(config.end) * share)
+        return replace(config, peak=peak, start=float(Fraction(config.start) * share), end=end, other_peaks=())
+
+    return [replace(config, other_peaks=()), *map(for_peak, config.other_peaks)]
+
+
+def locate(config: ScheduleConfig, step: int, variant: ScheduleVariant = _DEFAULT) -> Position:
+    """The phase that `step` falls in, and how far along it."""
+    require_count("step", step, 0)
+    step, peak = int(step), config.peak
+    end = 0.0 if peak == 0 and variant.zero_peak == "frozen" else config.end
+    if step < config.warmup:
+        ramp: Literal["cosine", "polynomial"] = "cosine" if config.shape == "one-cycle-cosine" else "polynomial"
+        return Position(ramp, config.start, peak, Fraction(step, config.warmup), config.warmup)
+    elapsed = step - config.warmup - config.stable
+    if elapsed < 0 or config.shape == "constant":
+        return Position("polynomial", peak, peak)
+    if config.shape == "exponential" or config.shape == "inverse-sqrt":
+        periods = Fraction(elapsed // config.decay) if config.staircase else Fraction(elapsed, config.decay)
+        return Position(config.shape, peak, end, periods, config.decay, factor=config.factor)
+    if config.shape == "restarts":
+        return _on_cycle(config, elapsed, end)
+    return _on_decay(config, elapsed, end, variant)
+
+
+def rate_at(position: Position) -> float:
+    """The rate at a position, as float64."""
+    first, last, progress = position.first, position.last, position.progress
+    if position.curve == "exponential":
+        whole, part = divmod(progress, 1)
+        return max(last, first * math.pow(position.factor, whole) * math.pow(position.factor, part))
+    if position.curve == "inverse-sqrt":
+        return max(last, first / math.sqrt(1 + progress))
+    if first == last:
+        return first
+    remaining, done = float(1 - progress), float(progress)
+    if position.curve == "cosine":
+        remaining, done = math.sin(math.pi / 2 * remaining) ** 2, math.sin(math.pi / 2 * done) ** 2
+    if position.power != 1 and remaining > 0:
+        logarithm = math.log1p(-done) if done < 0.5 else math.log(remaining)
+        remaining, done = math.pow(remaining, position.power), -math.expm1(position.power * logarithm)
+    # Two non-negative terms, where last + (first - last) * remaining could cancel.
+    return first * remaining + last * done
+
+
+def _on_decay(config: ScheduleConfig, elapsed: int, end: float, variant: ScheduleVariant) -> Position:
+    curve: Literal["cosine", "polynomial"] = "cosine" if config.shape.endswith("cosine") else "polynomial"
+    power = config.power if config.shape in ("cosine", "polynomial") else 1.0
+    first, length = config.peak, config.decay
+    if config.tail is not None:
+        if elapsed < length:
+            return Position(curve, first, config.start, Fraction(elapsed, length), length)
+        first, length, elapsed = config.start, config.tail, elapsed - length
+    if length == 0:
+        return Position(curve, first, end, Fraction(1))
+    if variant.after_end == "rebound":
+        elapsed = length - abs(elapsed % (2 * length) - length)
+    return Position(curve, first, end, Fraction(min(elapsed, length), length), length, power)
+
+
+def _on_cycle(config: ScheduleConfig, elapsed: int, end: float) -> Position:
+    """Loshchilov and Hutter, "SGDR: stochastic gradient descent with warm restarts", 2017."""
+    cycle, length = 0, config.decay
+    if config.cycle_growth == 1:
+        cycle, elapsed = divmod(elapsed, length)
+    while elapsed >= length:
+        cycle, elapsed, length = cycle + 1, elapsed - length, length * config.cycle_growth
+    if config.cycles is not None and cycle >= config.cycles:
+        return Position("cosine", config.peak, end, Fraction(1))
+    kept = math.pow(config.factor, cycle)
+    lost = -math.expm1(cycle * math.log(config.factor))
+    return Position("cosine", config.peak * kept + end * lost, end, Fraction(elapsed, length), length)
