@@ -13,7 +13,8 @@ from stepspec.adapters.torch.ranks import across_ranks, model_for
 def measure(config: NoiseConfig, windows: list[list[MicroBatch]], mode: str) -> Iterator[Reading]:
     model = model_for(windows[0][0].grads)
     for window in windows:
-        losses = torch.stack([model(example.grads) for example in window])
+        batched = [torch.stack(leaves) for leaves in zip(*(example.grads for example in window), strict=True)]
+        losses = sum((weight * grads).sum(1) for weight, grads in zip(model, batched, strict=True))
         yield Reading(compute_gns(losses, model, param_percentage=1.0, batch_percentage=1.0, use_vmap=mode == "vmap"))
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from stepspec.conformance import baseline as baselines
+from stepspec.conformance.catalog import area_of
 from stepspec.conformance.errors import UsageError, unknown
 from stepspec.conformance.loading import Description
 from stepspec.conformance.process import Worker
@@ -97,10 +98,12 @@ class Run:
             grouped = defaultdict(list)
             for key in keys:
                 grouped[key.subject, key.dtype].append(key)
-            batches[name] = list(grouped.values())[::-1]
+            batches[name] = sorted(grouped.values(), key=lambda batch: (area_of(batch[0].rule).name, batch[0].dtype))
+        # Lanes work from opposite ends, so that they seldom compile the same operations.
+        ends = [-(lane % 2) for lane in range(self._jobs)]
         with ThreadPoolExecutor(self._jobs) as pool:
             try:
-                for lane in as_completed([pool.submit(self._lane, batches, on_result) for _ in range(self._jobs)]):
+                for lane in as_completed([pool.submit(self._lane, batches, on_result, end) for end in ends]):
                     lane.result()
             finally:
                 self.close()
@@ -127,11 +130,11 @@ class Run:
             if description.import_error
         ]
 
-    def _lane(self, batches: dict[str, list[list[Key]]], on_result: Callable[[Result], None]) -> None:
+    def _lane(self, batches: dict[str, list[list[Key]]], on_result: Callable[[Result], None], end: int) -> None:
         while worker := self._claim(batches):
             pending = batches[worker.assignment.target.name]
             worker.description()
-            while batch := self._next(pending):
+            while batch := self._next(pending, end):
                 for key in batch:
                     result = self._judge(worker, key)
                     if self._closed:
@@ -151,9 +154,9 @@ class Run:
                     return self._idle[name].pop(0)
             return self._spawn(backlog[0]) if len(batches[backlog[0]]) > 1 else None
 
-    def _next(self, pending: list[list[Key]]) -> list[Key] | None:
+    def _next(self, pending: list[list[Key]], end: int) -> list[Key] | None:
         with self._lock:
-            return pending.pop() if pending else None
+            return pending.pop(end) if pending else None
 
     def _spawn(self, name: str) -> Worker:
         self._workers.append(Worker(self._assignments[name], self.options.timeout))

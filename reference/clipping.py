@@ -22,6 +22,7 @@ Leaf: TypeAlias = Array | Sparse | None
 def dense(leaf: Array | Sparse) -> Array:
     """The gradient that a leaf stands for, as float64: slices at the same index add up."""
     if not isinstance(leaf, Sparse):
+        require(not np.iscomplexobj(leaf), "a gradient", "complex", "real")
         return np.asarray(leaf, dtype=np.float64)
     values, result = dense(leaf.values), np.zeros(leaf.shape)
     result[leaf.indices] = values
@@ -44,7 +45,7 @@ def clip_by_global_norm(
     Pascanu, Mikolov and Bengio, "On the difficulty of training recurrent neural networks", 2013.
     """
     leaves = list(grads)
-    norm = _global_norm(leaves, order) + Wide.of(eps)
+    norm = _global_norm(leaves, order) + _small("eps", eps)
     factor = _factor(norm, _limit(threshold), norm)
     return [None if leaf is None else _scaled(leaf, factor) for leaf in leaves]
 
@@ -62,7 +63,7 @@ def clip_by_tensor_rms(grads: Iterable[Leaf], threshold: float, eps: float = 0.0
 
     def clip(leaf: Array | Sparse) -> Array:
         values = dense(leaf)
-        rms = wide_norm(values) / Wide.of(math.sqrt(max(values.size, 1))) + Wide.of(eps)
+        rms = wide_norm(values) / Wide.of(math.sqrt(max(values.size, 1))) + _small("eps", eps)
         return _scaled(leaf, _factor(rms, limit, rms))
 
     return [None if leaf is None else clip(leaf) for leaf in grads]
@@ -94,7 +95,7 @@ def clip_adaptive(
         axes = unit_axes(weight.shape, unit_axis)
         norm = wide_norm(dense(leaf), axes=axes)
         limit = ratio * wide_norm(dense(weight), axes=axes).maximum(Wide.of(weight_floor))
-        return _scaled(leaf, _factor(norm, limit, norm.maximum(Wide.of(norm_floor))))
+        return _scaled(leaf, _factor(norm, limit, norm.maximum(_small("norm_floor", norm_floor))))
 
     return [None if leaf is None else clip(leaf, weight) for leaf, weight in zip(grads, weights, strict=True)]
 
@@ -120,6 +121,11 @@ def _global_norm(grads: Iterable[Leaf], order: float) -> Wide:
 def _limit(threshold: float) -> Wide:
     require(threshold >= 0, "threshold", threshold, "zero or more")
     return Wide.of(threshold)
+
+
+def _small(name: str, value: float) -> Wide:
+    require(0 <= value < math.inf, name, value, "finite and not negative")
+    return Wide.of(value)
 
 
 def _factor(norm: Wide, limit: Wide, divisor: Wide) -> Wide:

@@ -80,9 +80,6 @@ def add(window: Window, grads: Sequence[Array], size: int = 1) -> Window:
     half = _flat(grads) / 2
     if not (window.finite and np.isfinite(half).all()):
         return replace(window, finite=False)
-    if window.origin is None:
-        return Window(half, examples=int(size), groups=1)
-    require(half.size == window.origin.size, "a group's element count", half.size, str(window.origin.size))
     return merge(window, Window(half, examples=int(size), groups=1))
 
 
@@ -90,6 +87,9 @@ def merge(window: Window, other: Window) -> Window:
     """The window that holds the groups of both, as when replicas pool theirs."""
     if window.origin is None or other.origin is None:
         return replace(other if window.origin is None else window, finite=window.finite and other.finite)
+    require(
+        other.origin.size == window.origin.size, "a group's element count", other.origin.size, str(window.origin.size)
+    )
     examples = window.examples + other.examples
     difference = (other.origin - window.origin) + (other.offset - window.offset)
     between = 4 * sum_of_squares(difference) * window.examples * other.examples / examples

@@ -59,7 +59,8 @@ def locate(config: ScheduleConfig, step: int, variant: ScheduleVariant = _DEFAUL
     if elapsed < 0 or config.shape == "constant":
         return Position("polynomial", peak, peak)
     if config.shape == "exponential" or config.shape == "inverse-sqrt":
-        periods = Fraction(elapsed // config.decay) if config.staircase else Fraction(elapsed, config.decay)
+        stairs = config.staircase and config.shape == "exponential"
+        periods = Fraction(elapsed // config.decay) if stairs else Fraction(elapsed, config.decay)
         return Position(config.shape, peak, end, periods, config.decay, factor=config.factor)
     if config.shape == "restarts":
         return _on_cycle(config, elapsed, end)

@@ -1,8 +1,9 @@
 """TensorFlow tensors and devices."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -21,10 +22,19 @@ class TensorFlow(Framework):
             raise MissingDeviceError(f"TensorFlow has {', '.join(map(_name, present))}")
         return _name(_tensorflow_name(device))
 
-    def session(self, device: str, dtype: DType) -> AbstractContextManager[object]:
+    @contextmanager
+    def session(self, device: str, dtype: DType) -> Iterator[None]:
         import tensorflow as tf
 
-        return cast(AbstractContextManager[object], tf.device(_tensorflow_name(device)))
+        # With its own frames filtered out of a traceback, TensorFlow's errors would pass for the adapter's.
+        filtering = tf.debugging.is_traceback_filtering_enabled()
+        tf.debugging.disable_traceback_filtering()
+        try:
+            with tf.device(_tensorflow_name(device)):
+                yield
+        finally:
+            if filtering:
+                tf.debugging.enable_traceback_filtering()
 
     def from_numpy(self, array: Array) -> Any:
         import tensorflow as tf

@@ -30,6 +30,8 @@ def _subject(option: str, **declared: Any) -> ClippingSubject:
         partial(clip, option),
         variant=ClipVariant(zero_threshold="off"),
         framework=FRAMEWORK,
+        # On the other backends Keras narrows float64 to float32 by default, as `keras.config.set_x64_mode` documents.
+        dtypes=("float16", "bfloat16", "float32", *(("float64",) if BACKEND == "tensorflow" else ())),
         environment=("KERAS_BACKEND",),
         modes=modes(0.3, 0.2),
         sparse=BACKEND == "tensorflow",

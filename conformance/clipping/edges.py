@@ -13,7 +13,7 @@ _MATRIX = Leaf((1.0, -2.0, 0.25, 0.0, 3.0), (3, 4), weights=(0.5, -1.0, 2.0, 0.1
 def ordinary(setting: ClipSetting) -> Edges:
     zero_weights = case(1, Leaf((3.0, 4.0), weights=(0.0,)))
     units = [Leaf((1.0, -2.0, 0.25), shape, seed=1, weights=(0.5, 1.0)) for shape in [(2, 3, 2), (2, 1, 3, 2), (1, 5)]]
-    return {
+    edges = {
         "two leaves": case(1, (3, -4), _MATRIX),
         "above the threshold": case(1, (3, 4)),
         "below the threshold": case(1, (0.25, -0.5)),
@@ -21,10 +21,13 @@ def ordinary(setting: ClipSetting) -> Edges:
         "just above the threshold": case(1, (0.125, 1.0625)),
         "large last element": case(1, (0.125, 0.125), replace(_MATRIX, values=(0.125,), spike=(-1, -16.0))),
         "threshold other than one": case(3, (-6, -8), _MATRIX),
-        "higher ranks": case(0.5, *units),
         "zero weights": replace(zero_weights, config=replace(zero_weights.config, weight_floor=0.25)),
         "tiny against eps": case(2.0**-20, (3 * 2.0**-20, 4 * 2.0**-20)),
     }
+    # Only adaptive clipping looks at axes, and each new shape costs a compilation.
+    if setting.subject.kind == "adaptive" and (setting.dtype == "float32" or setting.profile.name == "deep"):
+        edges["higher ranks"] = case(0.5, *units)
+    return edges
 
 
 def norm_order(setting: ClipSetting) -> Edges:
@@ -104,7 +107,7 @@ def many_leaves(setting: ClipSetting) -> Edges:
 
 
 def huge_leaf(setting: ClipSetting) -> Edges:
-    size = 2 ** setting.profile.pick(20, 20, 24) + 3
+    size = 2 ** (24 if setting.profile.name == "deep" else 20) + 3
     return {"one value throughout": case(1, Leaf((0.01,), (size,), spike=(-1, 2.0), weights=(2.0**-7,)))}
 
 

@@ -11,6 +11,8 @@ from stepspec.conformance.rule import Area, Rule, needs
 
 _ClipRule = Rule[ClippingSubject, ClipCase]
 _ORDINARY = covers()
+# These rules are about structure, which does not depend on the dtype.
+_ONE_DTYPE = ("float32",)
 
 _RULES = (
     _ClipRule("CLIP-RESULT", checks.gradients, edges.ordinary, strategies.ordinary, _ORDINARY),
@@ -62,7 +64,7 @@ _RULES = (
         edges.negative_threshold,
         strategies.at_threshold(-1.0),
         covers("negative-threshold"),
-        dtypes=("float32",),
+        dtypes=_ONE_DTYPE,
         effort=0.1,
     ),
     _ClipRule(
@@ -105,6 +107,7 @@ _RULES = (
         edges.huge_leaf,
         strategies.huge_leaf,
         covers("huge-leaf"),
+        dtypes=("float16", "bfloat16", "float32"),
         effort=0.02,
     ),
     _ClipRule(
@@ -132,6 +135,7 @@ _RULES = (
         edges.absent_leaf,
         strategies.absent_leaf,
         covers("absent"),
+        dtypes=_ONE_DTYPE,
         effort=0.1,
     ),
     _ClipRule(
@@ -140,7 +144,7 @@ _RULES = (
         edges.no_gradient,
         strategies.no_gradient,
         covers("no-gradient"),
-        dtypes=("float32",),
+        dtypes=_ONE_DTYPE,
         effort=0.1,
     ),
     _ClipRule(
@@ -149,6 +153,7 @@ _RULES = (
         edges.empty_leaf,
         strategies.empty_leaf,
         covers("empty", allowed=("order",)),
+        dtypes=_ONE_DTYPE,
         effort=0.1,
     ),
     _ClipRule(
@@ -157,6 +162,7 @@ _RULES = (
         edges.scalar_leaf,
         strategies.scalar_leaf,
         covers("scalar", allowed=("order",)),
+        dtypes=_ONE_DTYPE,
         effort=0.1,
     ),
 )

@@ -12,6 +12,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from stepspec.adapters import Sparse
+from stepspec.conformance.repro.literals import list_literal
 
 
 class NoSourceError(Exception):
@@ -32,8 +33,12 @@ class Extractor:
         if isinstance(value, partial):
             self.imports.add("from functools import partial")
             return f"partial({', '.join([self.expression(value.func), *self.bound_arguments(value)])})"
-        if value is None or isinstance(value, str | int | float):
-            return repr(value)
+        if value is None or isinstance(value, str | int | float | tuple):
+            return list_literal(value)
+        if dataclasses.is_dataclass(value) and type(value).__module__.startswith("stepspec."):
+            self.imports.add("from types import SimpleNamespace")
+            names = [field.name for field in dataclasses.fields(value)] + ["total"] * hasattr(value, "total")
+            return f"SimpleNamespace({', '.join(f'{name}={self.expression(getattr(value, name))}' for name in names)})"
         module = sys.modules.get(getattr(value, "__module__", ""))
         name = getattr(value, "__qualname__", "")
         if module is None or getattr(module, name, None) is not value:

@@ -4,7 +4,6 @@ import ast
 import os
 import re
 import textwrap
-from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -12,7 +11,6 @@ from stepspec.adapters import MicroBatch, Sparse
 from stepspec.conformance.catalog import area_of, statement_of
 from stepspec.conformance.mismatch import Mismatch
 from stepspec.conformance.repro.extract import Extractor, NoSourceError
-from stepspec.conformance.repro.literals import list_literal
 from stepspec.conformance.repro.simplify import Specialise, Undecorate
 from stepspec.conformance.results import Key
 from stepspec.conformance.setting import Setting
@@ -45,8 +43,7 @@ def _assemble(key: Key, setting: Setting[Any], config: Any, mismatch: Mismatch) 
         if f"{record.__name__}(" in body:
             extractor.expression(record)
     if not built_in:
-        extractor.imports.add("from types import SimpleNamespace")
-        body = f"config = {_namespace(config)}\nmode = {key.mode!r}\n{body}"
+        body = f"config = {extractor.expression(config)}\nmode = {key.mode!r}\n{body}"
     if mismatch.assertion:
         body += f"\nprint({mismatch.what + ':'!r}, observed)\nassert {mismatch.assertion}"
     body = ast.unparse(simplify(ast.parse(body)))
@@ -72,8 +69,3 @@ def _header(key: Key, mismatch: Mismatch) -> str:
         f"Observed for {mismatch.what}: {mismatch.observed}",
     ]
     return "\n".join(textwrap.fill(text, 100, initial_indent="# ", subsequent_indent="# ") for text in paragraphs)
-
-
-def _namespace(config: Any) -> str:
-    names = [field.name for field in fields(config)] + ["total"] * hasattr(config, "total")
-    return f"SimpleNamespace({', '.join(f'{name}={list_literal(getattr(config, name))}' for name in names)})"

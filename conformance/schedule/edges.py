@@ -54,7 +54,7 @@ def past_end(setting: ScheduleSetting) -> Edges:
 
 def long_run(setting: ScheduleSetting) -> Edges:
     if not setting.subject.seeks:
-        length = setting.profile.pick(2100, 2100, 20_000)
+        length = 20_000 if setting.profile.name == "deep" else 2100
         return {"thousands of steps": uneven(warmup=length // 10, decay=length, factor=0.999, cycles=1, cycle_growth=1)}
     return {
         "past 2**24": uneven(warmup=2000, stable=10**6, decay=3 * 10**7, tail=10**6),
@@ -94,5 +94,6 @@ def resume(setting: ScheduleSetting) -> Edges:
     edges = {"during the decay": ScheduleCase(config, 7), "during the warmup": ScheduleCase(config, 2)}
     if not setting.mode.compiled:
         edges["in a later cycle"] = replace(small(decay=2, cycle_growth=2), resume_at=7)
+        edges["on a stair"] = replace(small(decay=2, staircase=True), resume_at=4)
         edges |= {f"after {cut} updates": ScheduleCase(config, cut) for cut in (0, 3, 4)}
     return edges

@@ -1,0 +1,33 @@
+"""A target for the command-line tests. FAULT names what is planted in it."""
+
+import os
+import signal
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from miniatures import clipping, loss_scale
+
+FAULT = os.environ.get("FAULT")
+
+
+def clip(config, grads, weights, mode):
+    print("junk \x1b[2J")
+    if config.threshold == float("inf"):
+        if FAULT == "segfault":
+            os.kill(os.getpid(), signal.SIGSEGV)
+        if FAULT == "exit":
+            sys.exit(7)
+        if FAULT == "hang":
+            Path("hanging").write_text(str(os.getpid()))
+            time.sleep(600)
+        if FAULT == "markup":
+            raise RuntimeError("[bold]\x1b[2J[/nothing]")
+        if FAULT == "bad adapter":
+            return grads
+    return clipping.clip("global-norm", FAULT, config, grads, weights, mode)
+
+
+CLIPPER = replace(clipping.subject(), name="mine.clip", clip=clip, dtypes=("float32",), sparse=FAULT != "drops sparse")
+SUBJECTS = [CLIPPER, replace(loss_scale.subject(FAULT), name="mine.Scaler", dtypes=("float32",))]

@@ -1,0 +1,46 @@
+import json
+import math
+import struct
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stepspec.adapters import ScheduleConfig
+from stepspec.conformance.clipping.case import ClipCase
+from stepspec.conformance.codec import DecodeError, decode, encode
+from support import PROPERTY
+
+
+def through_json(kind, value, **options):
+    return decode(kind, json.loads(json.dumps(encode(value, **options), allow_nan=False)))
+
+
+@PROPERTY
+@given(
+    st.floats()
+    | st.sampled_from([-0.0, math.inf, -math.nan, struct.unpack(">d", bytes.fromhex("7ff8000000abcdef"))[0]])
+)
+def test_floats_come_back_bit_for_bit(value):
+    assert struct.pack("d", through_json(float, value)) == struct.pack("d", value)
+
+
+def test_an_integer_literal_is_not_taken_for_the_default():
+    config = ScheduleConfig(peak=1, start=0)
+    assert encode(config, defaults=False) == {"peak": 1, "start": 0}
+    assert repr(through_json(ScheduleConfig, config, defaults=False)) == repr(config)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ({"config": {}}, "top level: the key 'leaves' is missing"),
+        ({"config": {"treshold": 1}, "leaves": []}, "config: unknown key 'treshold'"),
+        ({"config": {}, "leaves": [{"values": [1, "2"]}]}, r"leaves\[0\].values\[1\]: must be of type float"),
+        ({"config": {}, "leaves": [{"spike": [1]}]}, r"leaves\[0\].spike: must be a list of 2"),
+        ({"config": {"order": {"$float": "big"}}, "leaves": []}, "config.order: 'big' is no float"),
+    ],
+)
+def test_bad_data_is_placed(data, message):
+    with pytest.raises(DecodeError, match=message):
+        decode(ClipCase, data)

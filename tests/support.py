@@ -1,0 +1,49 @@
+"""What several test modules share."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from hypothesis import settings
+
+from stepspec.conformance.judge import Judge
+from stepspec.conformance.profiles import PROFILES
+from stepspec.conformance.results import Key
+from stepspec.conformance.setting import Setting
+
+TESTS = Path(__file__).parent
+PROPERTY = settings(derandomize=True, database=None, deadline=None, max_examples=150)
+
+# Runs a script where importing stepspec fails.
+WITHOUT_STEPSPEC = "import runpy, sys; sys.modules['stepspec'] = None; runpy.run_path(sys.argv[1], run_name='__main__')"
+
+
+def judge(subject, rule, dtype="float32", profile="default", **options):
+    """One result, in this process."""
+    mode = subject.modes[0]
+    setting = Setting(subject, dtype, mode, PROFILES[profile])
+    return Judge("miniature", Key(subject.name, rule, dtype, mode.name), setting, **options).result()
+
+
+def python(*arguments, cwd=None, **environment):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env=os.environ | {"COLUMNS": "80"} | environment,
+        check=False,
+    )
+
+
+def stepspec(*arguments, cwd=None, **environment):
+    return python("-P", "-m", "stepspec.conformance", *arguments, cwd=cwd, **environment)
+
+
+def strict_json(path):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    return json.loads(Path(path).read_text(), parse_constant=refuse)
