@@ -24,7 +24,7 @@ class Domain:
     def fit(self, config: Config) -> Config | None:
         """The nearest config inside the domain, or None if that is no valid config."""
         kind: Any = type(config)
-        values = {entry.name: entry.default for entry in fields(kind)}
+        values: dict[str, Any] = {entry.name: entry.default for entry in fields(kind)}
         values |= {name: getattr(config, name) for name in self.takes}
         values |= self.fixed
         for name, (low, high) in self.bounds.items():

@@ -47,6 +47,10 @@ class Mode:
     compiled: bool = False
     effort: float = 1.0
 
+    @property
+    def slow(self) -> bool:
+        return self.compiled or self.effort < 0.25
+
 
 EAGER = Mode("eager")
 

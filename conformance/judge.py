@@ -92,7 +92,7 @@ class Judge:
         for _, sighting in self.on_file:
             if case := self._admit(sighting.case()):
                 yield names.get(repr(case)), case
-        yield from list(edges.items())[: self.setting.profile.compiled_edges if self.setting.mode.compiled else None]
+        yield from list(edges.items())[: 1 if self.setting.profile.brief and self.setting.mode.slow else None]
 
     def _admit(self, case: Any) -> Any:
         fitted = self._area.fit(self.setting, case)

@@ -54,7 +54,7 @@ def load_subjects(target: Target) -> list[Subject]:
         raise UsageError(f"cannot load {target.name}: {one_line(error)}{_authors_frame(error)}") from error
     if isinstance(loaded, ModuleType):
         loaded = getattr(loaded, "SUBJECTS", [value for value in vars(loaded).values() if isinstance(value, Subject)])
-    subjects = list(loaded) if isinstance(loaded, list | tuple) else [loaded]
+    subjects: list[Any] = list(loaded) if isinstance(loaded, list | tuple) else [loaded]
     if not subjects or not all(isinstance(subject, Subject) for subject in subjects):
         raise UsageError(
             f"{target.name} is no list of subjects; define one, such as a stepspec.adapters.ClippingSubject"

@@ -21,6 +21,7 @@ class Rule(Generic[SubjectKind, Case]):
 
     Named `edges` run first, then cases from `strategy`. Each is fitted to the subject's domain, and runs only if
     the rule still `covers` it. `lacks` gives the reason why a subject cannot be held to the rule at all.
+    `effort` scales the number of generated cases, and `telling` holds the dtypes that a brief profile keeps.
     """
 
     id: str
@@ -31,6 +32,11 @@ class Rule(Generic[SubjectKind, Case]):
     lacks: Callable[[SubjectKind], str | None] = lambda subject: None
     dtypes: tuple[DType, ...] = DTYPES
     effort: float = 1.0
+    telling: tuple[DType, ...] = ("float32",)
+
+    def dtypes_among(self, offered: tuple[DType, ...], brief: bool) -> list[DType]:
+        shared = [dtype for dtype in offered if dtype in self.dtypes]
+        return ([dtype for dtype in shared if dtype in self.telling] or shared[:1]) if brief else shared
 
 
 @dataclass(frozen=True)

@@ -74,8 +74,11 @@ class Run:
         except BaseException:
             self.close()
             raise
+        brief = PROFILES[self.options.profile].brief
         for name, description in self.descriptions.items():
-            self.plan[name] = [key for subject in description.subjects for key in self.options.selection.keys(subject)]
+            self.plan[name] = [
+                key for subject in description.subjects for key in self.options.selection.keys(subject, brief)
+            ]
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -34,13 +34,13 @@ class Selection:
         )
         return all(not patterns or any(_matches(pattern, name) for pattern in patterns) for patterns, name in pairs)
 
-    def keys(self, subject: SubjectInfo) -> list[Key]:
+    def keys(self, subject: SubjectInfo, brief: bool = False) -> list[Key]:
         return [
             Key(subject.name, rule.id, dtype, mode)
             for rule in AREAS[subject.area].rules
-            for dtype in subject.dtypes
+            for dtype in rule.dtypes_among(subject.dtypes, brief and not self.dtypes)
             for mode in subject.modes
-            if dtype in rule.dtypes and self.selects(subject.area, subject.name, rule.id, dtype, mode)
+            if self.selects(subject.area, subject.name, rule.id, dtype, mode)
         ]
 
     def require_something_among(self, subjects: Sequence[SubjectInfo]) -> None:

@@ -8,14 +8,17 @@ from stepspec.conformance.clipping.case import ClipCase, describe, fit
 from stepspec.conformance.clipping.coverage import covers
 from stepspec.conformance.clipping.expected import FACTS
 from stepspec.conformance.rule import Area, Rule, needs
+from stepspec.reference.formats import DType
 
 _ClipRule = Rule[ClippingSubject, ClipCase]
 _ORDINARY = covers()
 # These rules are about structure, which does not depend on the dtype.
-_ONE_DTYPE = ("float32",)
+_ONE_DTYPE: tuple[DType, ...] = ("float32",)
 
 _RULES = (
-    _ClipRule("CLIP-RESULT", checks.gradients, edges.ordinary, strategies.ordinary, _ORDINARY),
+    _ClipRule(
+        "CLIP-RESULT", checks.gradients, edges.ordinary, strategies.ordinary, _ORDINARY, telling=("bfloat16", "float32")
+    ),
     _ClipRule(
         "CLIP-RETURNED-NORM",
         checks.reported_norm,
@@ -25,7 +28,15 @@ _RULES = (
         lacks=lambda subject: None if subject.returns_norm else "it returns no norm",
         effort=0.5,
     ),
-    _ClipRule("CLIP-KEEPS-DTYPE", checks.dtypes, edges.ordinary, strategies.ordinary, _ORDINARY, effort=0.1),
+    _ClipRule(
+        "CLIP-KEEPS-DTYPE",
+        checks.dtypes,
+        edges.ordinary,
+        strategies.ordinary,
+        _ORDINARY,
+        effort=0.1,
+        telling=("bfloat16",),
+    ),
     _ClipRule(
         "CLIP-NORM-ORDER",
         checks.gradients_and_norm,
@@ -100,6 +111,7 @@ _RULES = (
         covers("many-leaves"),
         lacks=lambda subject: None if subject.kind == "global-norm" else "no norm is shared between leaves",
         effort=0.15,
+        telling=("bfloat16",),
     ),
     _ClipRule(
         "CLIP-HUGE-LEAF",

@@ -41,7 +41,7 @@ class ScalerCase:
 
     def gradient(self, steps: Steps) -> Array:
         """All the leaves as one vector."""
-        values = steps.size * np.resize(_PATTERN, sum(map(math.prod, self.shapes)))
+        values: Array = steps.size * np.resize(_PATTERN, sum(map(math.prod, self.shapes)))
         if steps.poison is not None:
             values[steps.position % values.size] = steps.poison
         return values

@@ -1,4 +1,4 @@
-"""The named edge cases of each loss-scale rule. The first of each is the one that `quick` keeps in compiled modes."""
+"""The named edge cases of each loss-scale rule. The first of each is the one that `quick` keeps in slow modes."""
 
 import math
 from dataclasses import replace

@@ -4,10 +4,11 @@ from stepspec.adapters import LossScaleSubject
 from stepspec.conformance.loss_scale import checks, coverage, edges, strategies
 from stepspec.conformance.loss_scale.case import ScalerCase, describe
 from stepspec.conformance.rule import Area, Rule, needs
+from stepspec.reference.formats import DType
 
 _ScaleRule = Rule[LossScaleSubject, ScalerCase]
 # How the scale moves does not depend on the dtype of the gradients.
-_ONE_DTYPE = ("float32",)
+_ONE_DTYPE: tuple[DType, ...] = ("float32",)
 
 _RULES = (
     _ScaleRule("SCALE-UPDATE", checks.update, edges.update, strategies.ordinary, coverage.ordinary),
@@ -61,7 +62,13 @@ _RULES = (
         effort=0.1,
     ),
     _ScaleRule(
-        "SCALE-RECOVERY", checks.recovery, edges.recovery, strategies.long_streak, coverage.default_bounds, effort=0.15
+        "SCALE-RECOVERY",
+        checks.recovery,
+        edges.recovery,
+        strategies.long_streak,
+        coverage.default_bounds,
+        effort=0.15,
+        telling=("float16", "float32"),
     ),
     _ScaleRule(
         "SCALE-CEILING",

@@ -97,7 +97,13 @@ _RULES = (
         effort=0.3,
     ),
     _NoiseRule(
-        "NOISE-LONG-WINDOW", checks.readings, edges.long_window, strategies.long_window, covers("long"), effort=0.05
+        "NOISE-LONG-WINDOW",
+        checks.readings,
+        edges.long_window,
+        strategies.long_window,
+        covers("long"),
+        effort=0.05,
+        telling=("bfloat16",),
     ),
 )
 

@@ -1,4 +1,4 @@
-"""The named edge cases of each schedule rule. The first of each is the one that `quick` keeps in compiled modes.
+"""The named edge cases of each schedule rule. The first of each is the one that `quick` keeps in slow modes.
 
 They set every field, and a subject's domain keeps those that it takes.
 """

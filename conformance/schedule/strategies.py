@@ -26,12 +26,13 @@ _CHOICES: dict[str, st.SearchStrategy[Any]] = {
 
 
 @st.composite
-def _cases(draw: st.DrawFn, setting: ScheduleSetting, **choices: st.SearchStrategy[Any]) -> ScheduleCase:
+def _cases(draw: st.DrawFn, /, setting: ScheduleSetting, **choices: st.SearchStrategy[Any]) -> ScheduleCase:
     peak = draw(_PEAKS)
     shares = {"start": st.sampled_from([0.0, 0.1, 0.04, 1.0]), "end": st.sampled_from([0.0, 0.1, 0.01, 1.0])}
     offered = {name: share.map(lambda part: part * peak) for name, share in shares.items()} | _CHOICES | choices
-    drawn = {name: draw(choice) for name, choice in offered.items() if name in setting.subject.domain.takes}
-    return ScheduleCase(ScheduleConfig("one-cycle-cosine", **{"peak": peak, **drawn}))
+    drawn: dict[str, Any] = {"peak": peak}
+    drawn |= {name: draw(choice) for name, choice in offered.items() if name in setting.subject.domain.takes}
+    return ScheduleCase(ScheduleConfig("one-cycle-cosine", **drawn))
 
 
 def ordinary(setting: ScheduleSetting) -> Cases:
