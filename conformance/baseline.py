@@ -100,6 +100,11 @@ class Baseline:
         return [(failure, sighting) for failure, sighting in pairs if failure.holds_for(versions)]
 
 
+def first_match(on_file: list[tuple[KnownFailure, Sighting]], symptom: str, facts: Facts) -> KnownFailure | None:
+    """Where regions overlap, the failure that comes first in the file is taken for the cause."""
+    return next((failure for failure, sighting in on_file if sighting.matches(symptom, facts)), None)
+
+
 def shipped(target: str) -> Baseline:
     """The known failures of a built-in target."""
     source = files("stepspec.conformance") / "known_failures" / f"{target}.toml"

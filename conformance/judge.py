@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from stepspec.adapters import Unsupported
-from stepspec.conformance.baseline import KnownFailure, Sighting
+from stepspec.conformance.baseline import KnownFailure, Sighting, first_match
 from stepspec.conformance.catalog import RULES, area_of, statement_of
 from stepspec.conformance.codec import encode
 from stepspec.conformance.errors import AdapterError, one_line
@@ -109,10 +109,9 @@ class Judge:
         self.announce(case)
         new: dict[str, _Found] = {}
         for mismatch in self._rule.check(self.setting, case):
-            matches = [known for known, sighting in self.on_file if sighting.matches(mismatch.symptom, mismatch.facts)]
-            for known in matches:
+            if known := first_match(self.on_file, mismatch.symptom, mismatch.facts):
                 self._known.setdefault(known.id, _Found(case, mismatch, edge, known))
-            if not matches:
+            else:
                 new.setdefault(mismatch.symptom, _Found(case, mismatch, edge, None))
         self._tried.add(repr(case))
         return new

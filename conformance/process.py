@@ -12,6 +12,7 @@ import threading
 from dataclasses import replace
 from typing import IO, Any
 
+from stepspec.conformance.baseline import first_match
 from stepspec.conformance.catalog import area_of
 from stepspec.conformance.codec import decode, encode
 from stepspec.conformance.errors import UsageError
@@ -135,9 +136,8 @@ class Worker:
         text = tuple(area.describe(decode(area.case_type, cases[-1])))
         failure = Failure(lost.symptom, "the call", lost.detail, "a result", cases[-1], text)
         versions = {name: package.version for name, package in description.packages.items()}
-        for known, sighting in self.assignment.baseline.on_file(key, versions):
-            if sighting.matches(lost.symptom, {}):
-                failure = replace(failure, known=known.explanation)
+        if known := first_match(self.assignment.baseline.on_file(key, versions), lost.symptom, {}):
+            failure = replace(failure, known=known.explanation)
         shimmed = any(subject.shims for subject in description.subjects if subject.name == key.subject)
         return bare_result(
             target, key, "fail", known=bool(failure.known), cases=len(cases), failures=(failure,), shimmed=shimmed

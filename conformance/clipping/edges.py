@@ -72,7 +72,7 @@ def half_range(setting: ClipSetting) -> Edges:
         "squares overflow": case(1, (300, 400)),
         "norm overflows": case(1, (60000, 60000)),
         "gradient times threshold overflows": case(1000, (90, 120)),
-        "factor underflows": case(1e-3, (30000, 40000)),
+        "factor underflows": case(1e-4, (120, 160)),
         "squares underflow": case(1e-5, (3e-5, 4e-5)),
         "gradient times threshold underflows": case(1e-3, (1e-5, 2e-5)),
         "threshold beyond the range": case(1e5, (3, 4)),
@@ -86,6 +86,7 @@ def full_range(setting: ClipSetting) -> Edges:
         "squares overflow": case(1, (3 * root, 4 * root)),
         "squares overflow, below the threshold": case(large, (3 * root, 4 * root)),
         "norm overflows": case(1, (setting.format.largest, -setting.format.largest)),
+        "factor underflows": case(small, (3e-4 * root, 4e-4 * root)),
         "squares underflow": case(small, (3 * small, 4 * small)),
         "small and below the threshold": case(1, (3 * small, 4 * small)),
     }

@@ -83,10 +83,12 @@ def half_floor(setting: ScalerSetting) -> Edges:
 
 
 def recovery(setting: ScalerSetting) -> Edges:
-    # One finite step at each scale from 2**-124 down to zero.
-    descent = (overflow(140), *[finite(), overflow()] * 30, finite(2))
     edges = {"170 overflows": ScalerCase(ScalerConfig(), (overflow(170), finite(2)))}
-    return edges if setting.dtype == "float16" else {"each scale on the way down": ScalerCase(ScalerConfig(), descent)}
+    if setting.dtype == "float32":
+        # One finite step at each scale from 2**-124 down to zero.
+        descent = (overflow(140), *[finite(), overflow()] * 30, finite(2))
+        edges["each scale on the way down"] = ScalerCase(ScalerConfig(), descent)
+    return edges
 
 
 def ceiling(setting: ScalerSetting) -> Edges:
