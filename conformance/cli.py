@@ -178,8 +178,10 @@ def _judge(chosen: list[targets.Target], options: Options) -> report.Report:
 
 
 def main() -> None:
-    # A cancelled CI job then ends its workers and leaves a report, as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A cancelled CI job or a closed terminal then ends the workers and leaves a report, as Ctrl-C does.
+    for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(ending) == signal.SIG_DFL:
+            signal.signal(ending, signal.default_int_handler)
     try:
         app(prog_name="stepspec")
     except UsageError as error:

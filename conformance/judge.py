@@ -13,7 +13,7 @@ from stepspec.conformance.mismatch import Mismatch
 from stepspec.conformance.repro.script import repro_script
 from stepspec.conformance.results import Failure, Key, Result, Verdict
 from stepspec.conformance.search import search
-from stepspec.conformance.setting import Setting
+from stepspec.conformance.setting import MissingFeature, Setting
 
 
 def bare_result(target: str, key: Key, verdict: Verdict, **details: Any) -> Result:
@@ -45,6 +45,7 @@ class Judge:
     def __post_init__(self) -> None:
         self._rule, self._area = RULES[self.key.rule], area_of(self.key.rule)
         self._tried: set[str] = set()
+        self._untried: str | None = None
         self._known: dict[str, _Found] = {}
         self._new: dict[str, _Found] = {}
 
@@ -52,24 +53,26 @@ class Judge:
         subject = self.setting.subject
         try:
             if reason := self._rule.lacks(subject):
-                raise Unsupported(reason)
+                raise MissingFeature(reason)
             with subject.framework.session(self.setting.device, self.setting.dtype):
                 self._run_cases()
             self._require_device()
-        except Unsupported as unsupported:
-            # What was wrong before the adapter met a missing feature is wrong all the same.
-            if not self._new and not self._known:
-                return self._result("unsupported", reason=str(unsupported))
+        except MissingFeature as missing:
+            return self._result("unsupported", reason=str(missing))
         except Exception as error:
             return self._result("error", reason=str(error) if isinstance(error, AdapterError) else one_line(error))
         if not self._tried:
-            return self._result("unsupported", reason="no case of this rule lies in the subject's domain")
+            return self._result(
+                "unsupported", reason=self._untried or "no case of this rule lies in the subject's domain"
+            )
         failures = tuple(map(self._failure, [*self._new.values(), *self._known.values()]))
         absent = {
             known.id: None for known, _ in self.on_file if known.id not in self._known and not known.hardware_dependent
         }
         return replace(
-            self._result("fail" if failures else "pass"),
+            self._result(
+                "fail" if failures else "pass", self._untried and f"some cases are unsupported: {self._untried}"
+            ),
             known=bool(failures) and not self._new,
             failures=failures,
             now_passing=() if self._new else tuple(absent),
@@ -108,7 +111,14 @@ class Judge:
         """Check one case, note the known failures in it, and return the new ones by symptom."""
         self.announce(case)
         new: dict[str, _Found] = {}
-        for mismatch in self._rule.check(self.setting, case):
+        try:
+            mismatches = list(self._rule.check(self.setting, case))
+        except MissingFeature:
+            raise
+        except Unsupported as unsupported:
+            self._untried = self._untried or str(unsupported) or "no reason given"
+            return new
+        for mismatch in mismatches:
             if known := first_match(self.on_file, mismatch.symptom, mismatch.facts):
                 self._known.setdefault(known.id, _Found(case, mismatch, edge, known))
             else:

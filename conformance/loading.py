@@ -13,6 +13,7 @@ from typing import Any
 
 from stepspec.adapters import MissingDeviceError, Subject
 from stepspec.conformance.errors import UsageError, one_line
+from stepspec.conformance.setting import ADAPTER_FILE_MODULE
 from stepspec.conformance.targets import Target
 from stepspec.reference.formats import DType
 
@@ -108,7 +109,7 @@ def _load(target: Target) -> object:
         return pkgutil.resolve_name(target.source) if ":" in target.source else importlib.import_module(target.source)
     # Its neighbours come last on the path and it has a name of its own, so a file called torch.py shadows nothing.
     sys.path.append(str(Path(target.source).parent))
-    spec = importlib.util.spec_from_file_location("_adapter_file", target.source)
+    spec = importlib.util.spec_from_file_location(ADAPTER_FILE_MODULE, target.source)
     assert spec is not None
     assert spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

@@ -1,8 +1,9 @@
 """Plans a run and judges it in workers. The command line, tox and pytest all come through here."""
 
+import contextlib
 import os
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field, replace
@@ -60,13 +61,12 @@ class Run:
         self._results: dict[tuple[str, Key], Result] = {}
         self._idle: dict[str, list[Worker]] = defaultdict(list)
         self._workers: list[Worker] = []
+        self._started: set[str] = set()
         self._lock, self._closed = threading.RLock(), False
 
     def __enter__(self) -> Self:
         try:
-            for name in self._assignments:
-                self._idle[name] = [self._spawn(name) for _ in range(max(1, self._jobs // len(self._assignments)))]
-            self.descriptions = {name: workers[0].description() for name, workers in self._idle.items()}
+            self._describe_targets()
             if not self.import_errors():
                 self.options.selection.require_something_among(
                     [s for d in self.descriptions.values() for s in d.subjects]
@@ -92,6 +92,8 @@ class Run:
 
     def judge(self, target: str, key: Key) -> Result:
         """One result, for a caller that sets its own order."""
+        if not self._idle[target]:
+            self._idle[target].append(self._spawn(target))
         return self._judge(self._idle[target][0], key)
 
     def judge_all(self, on_result: Callable[[Result], None] = lambda result: None) -> None:
@@ -133,6 +135,19 @@ class Run:
             if description.import_error
         ]
 
+    def _describe_targets(self) -> None:
+        """No more workers are alive at once than there are jobs. The last to start stay for the run."""
+        names = list(self._assignments)
+        starts = deque(names * (self._jobs // len(names) or 1))
+        alive = deque(self._spawn(starts.popleft()) for _ in range(min(self._jobs, len(starts))))
+        while starts:
+            with contextlib.closing(alive.popleft()) as worker:
+                self.descriptions[worker.assignment.target.name] = worker.description()
+            alive.append(self._spawn(starts.popleft()))
+        for worker in alive:
+            self._idle[worker.assignment.target.name].append(worker)
+        self.descriptions |= {name: workers[0].description() for name, workers in self._idle.items()}
+
     def _lane(self, batches: dict[str, list[list[Key]]], on_result: Callable[[Result], None], end: int) -> None:
         while worker := self._claim(batches):
             pending = batches[worker.assignment.target.name]
@@ -154,8 +169,20 @@ class Run:
             backlog = sorted(batches, key=lambda name: -len(batches[name]))
             for name in backlog:
                 if batches[name] and self._idle[name]:
-                    return self._idle[name].pop(0)
-            return self._spawn(backlog[0]) if len(batches[backlog[0]]) > 1 else None
+                    return self._start(name, self._idle[name].pop(0))
+            for name in backlog:
+                if not batches[name]:
+                    for worker in self._idle.pop(name, []):
+                        worker.close()
+            # A target that nobody has started needs a worker. Joining one pays only if there is plenty left.
+            unstarted = [name for name in backlog if batches[name] and name not in self._started]
+            if not unstarted and len(batches[backlog[0]]) < 2:
+                return None
+            return self._start((unstarted or backlog)[0], None)
+
+    def _start(self, name: str, worker: Worker | None) -> Worker:
+        self._started.add(name)
+        return worker or self._spawn(name)
 
     def _next(self, pending: list[list[Key]], end: int) -> list[Key] | None:
         with self._lock:

@@ -15,6 +15,14 @@ from stepspec.reference.formats import BFLOAT16, Array, DType, Format, format_of
 SubjectKind = TypeVar("SubjectKind", bound=Subject)
 Returned = TypeVar("Returned")
 
+ADAPTER_FILE_MODULE = "_adapter_file"
+# A user's file may hold the code under test as well as its adapter, so only these are taken for the adapter's.
+_SLIPS = (NameError, AttributeError, ImportError, ModuleNotFoundError)
+
+
+class MissingFeature(Unsupported):
+    """No case of the rule can run, where `Unsupported` from an adapter may concern one case alone."""
+
 
 class LibraryRaised(Exception):
     """The code under test raised `error`. Each check decides whether that breaks its rule."""
@@ -48,8 +56,9 @@ class Setting(Generic[SubjectKind]):
         except Exception as error:
             frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
             module = frame.f_globals.get("__name__", "")
-            if module.startswith("stepspec.") and not isinstance(error, Rejected | GaveUp):
-                raise AdapterError(f"{one_line(error)} (in {module}, line {line})") from error
+            ours = module.startswith("stepspec.") and not isinstance(error, Rejected | GaveUp)
+            if ours or (module == ADAPTER_FILE_MODULE and type(error) in _SLIPS):
+                raise AdapterError(f"{one_line(error)} ({frame.f_code.co_filename}, line {line})") from error
             raise LibraryRaised(error) from error
 
     def rejected(self, raised: LibraryRaised) -> bool:
@@ -87,5 +96,5 @@ def expect_type(value: object, kind: type[Returned], source: str) -> Returned:
 
 def optional_method(instance: object, name: str, feature: str) -> Any:
     if not hasattr(instance, name):
-        raise Unsupported(f"no {feature} (the adapter has no {name} method)")
+        raise MissingFeature(f"no {feature} (the adapter has no {name} method)")
     return getattr(instance, name)

@@ -99,9 +99,15 @@ def _leaf(
 
 
 def _norm(expected: Expected, observed: Observed) -> Iterator[Mismatch]:
-    if observed.norm is not None:
+    if observed.norm is not None and _holds_the_norm(expected):
         source = partial(script, expected.setting, expected.case, "float(result.norm)")
         yield from compare("the returned norm", observed.norm, acceptable_norm(expected), expected.facts(), source)
+
+
+def _holds_the_norm(expected: Expected) -> bool:
+    """Whether the gradients' dtype could, so that a library may return the norm in it."""
+    norm, stored = expected.global_norm, expected.setting.format
+    return norm == 0 or len(set(expected.formats)) > 1 or stored.smallest_normal <= norm <= stored.largest / 2
 
 
 def _dtypes(expected: Expected, observed: Observed) -> Iterator[Mismatch]:

@@ -88,7 +88,7 @@ _RULES = (
     ),
     _ClipRule(
         "CLIP-HALF-RANGE",
-        checks.gradients,
+        checks.gradients_and_norm,
         edges.half_range,
         strategies.half_range,
         covers("range"),
@@ -96,7 +96,7 @@ _RULES = (
     ),
     _ClipRule(
         "CLIP-FULL-RANGE",
-        checks.gradients,
+        checks.gradients_and_norm,
         edges.full_range,
         strategies.full_range,
         covers("range"),

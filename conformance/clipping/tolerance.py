@@ -39,7 +39,11 @@ def acceptable_gradient(expected: Expected, index: int) -> tuple[Array, Array]:
             may_clip = ~((scope.norm + expected.setting.subject.variant.eps) * (1 + error) < scope.limit)
             relative = (SCALING_ROUNDINGS + repeats(leaf)) * unit + error * may_clip
         slack = np.abs(exact) * relative + _underflow(exact, expected.formats[index])
-        return exact - slack, exact + slack
+        if expected.kind == "value" or expected.setting.subject.variant.eps == 0:
+            return exact - slack, exact + slack
+        # Testing the norm without eps, and leaving a gradient alone that is within the limit, is right too.
+        other = np.where(scope.norm <= scope.limit * (1 + error), expected.dense[index], exact)
+        return np.minimum(exact, other) - slack, np.maximum(exact, other) + slack
 
 
 def acceptable_norm(expected: Expected) -> Interval:

@@ -51,13 +51,20 @@ def growth_timing(setting: ScalerSetting, case: ScalerCase) -> Iterator[Mismatch
     return growth(setting, case, ("on-time",))
 
 
+def every_scale(setting: ScalerSetting, case: ScalerCase) -> Iterator[Mismatch]:
+    run = _Run.of(setting, case)
+    yield from run.scales(lambda step: True)
+    yield from run.exception()
+
+
 def floor(setting: ScalerSetting, case: ScalerCase) -> Iterator[Mismatch]:
     run = _Run.of(setting, case)
     if setting.subject.variant.default_floor is None:
         for step in run.trace.steps:
             yield from run.scale(step, Interval(FLOAT32.smallest_normal, FLOAT32.largest))
+        yield from run.scales(lambda step: not run.overflowed(step) and step.scale_before >= FLOAT32.smallest_normal)
     else:
-        yield from run.scales(run.overflowed)
+        yield from run.scales(lambda step: True)
     yield from run.exception()
 
 
@@ -78,7 +85,7 @@ def ceiling(setting: ScalerSetting, case: ScalerCase) -> Iterator[Mismatch]:
     run = _Run.of(setting, case)
     for step in run.trace.steps:
         # A scaler may cap its scale lower down. One that gets to the top does what it declares.
-        at_top = step.scale_before * case.config.growth_factor > FLOAT32.largest and step.scale != step.scale_before
+        at_top = step.scale_before * case.config.growth_factor > FLOAT32.largest and step.scale > step.scale_before
         declared = step.scale_before if setting.subject.variant.at_top == "hold" else FLOAT32.largest
         yield from run.scale(step, acceptable_scale(declared) if at_top else Interval(1.0, FLOAT32.largest))
         if not math.isfinite(step.scale):

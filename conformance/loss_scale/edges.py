@@ -55,19 +55,25 @@ def hysteresis(setting: ScalerSetting) -> Edges:
     config = ScalerConfig(1024.0, growth_interval=3, hysteresis=2)
     return {
         "alternating": ScalerCase(config, (overflow(), finite(), overflow(), finite(), overflow(3))),
+        "an overflow that is let pass": ScalerCase(config, (finite(2), overflow(), finite(5))),
         "a streak": ScalerCase(config, (overflow(5),)),
         "after growth": ScalerCase(config, (overflow(2), finite(4), overflow(3))),
     }
 
 
 def floor(setting: ScalerSetting) -> Edges:
-    return {"200 overflows": ScalerCase(ScalerConfig(), (overflow(200),))}
+    regrowth = (overflow(130), finite(2), overflow(), finite(5))
+    return {
+        "200 overflows": ScalerCase(ScalerConfig(), (overflow(200),)),
+        "growing again": ScalerCase(replace(SHORT, initial_scale=1.0), regrowth),
+    }
 
 
 def configured_floor(setting: ScalerSetting) -> Edges:
     def streak(initial_scale: float, lowest: float) -> ScalerCase:
         return ScalerCase(
-            replace(SHORT, initial_scale=initial_scale, floor=lowest), (overflow(8), finite(4), overflow(3))
+            replace(SHORT, initial_scale=initial_scale, floor=lowest),
+            (overflow(8), finite(2), overflow(), finite(4), overflow(3)),
         )
 
     return {

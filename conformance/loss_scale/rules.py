@@ -26,7 +26,7 @@ _RULES = (
     ),
     _ScaleRule(
         "SCALE-HYSTERESIS",
-        checks.backoff,
+        checks.every_scale,
         edges.hysteresis,
         strategies.hysteresis,
         coverage.hysteresis,
@@ -44,7 +44,7 @@ _RULES = (
     ),
     _ScaleRule(
         "SCALE-CONFIGURED-FLOOR",
-        checks.backoff,
+        checks.every_scale,
         edges.configured_floor,
         strategies.configured_floor,
         coverage.configured_floor,
@@ -81,7 +81,7 @@ _RULES = (
     ),
     _ScaleRule(
         "SCALE-CONFIGURED-CEILING",
-        checks.growth,
+        checks.every_scale,
         edges.configured_ceiling,
         strategies.configured_ceiling,
         coverage.configured_ceiling,

@@ -61,8 +61,8 @@ class _Window:
                 "no-estimate", what, reading.status or "nothing", "an estimate", self.facts, source, assertion
             )
             return
-        # A signal below zero may be read out as zero, so long as it is not stored that way.
-        yield from self._term("signal", Interval(signal.low, max(signal.high, 0.0)))
+        # A signal below zero may be read out as about zero, so long as it is not stored that way.
+        yield from self._term("signal", Interval(signal.low, max(signal.high, (signal.high - signal.low) / 2)))
         if judge_noise:
             yield from self._term("noise", noise)
         if scale is not None:

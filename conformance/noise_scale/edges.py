@@ -35,6 +35,9 @@ def replicas(setting: NoiseSetting) -> Edges:
     return {
         "two micro-batches on each": scalars((1, 3, 1.5, 3), replicas=2),
         "one micro-batch on each": scalars((1, 3), replicas=2),
+        "more examples on one": NoiseCase(
+            NoiseConfig(replicas=2), (tuple(map(Group, [(4.0,), (2.0,), (3.0,), (2.5,)], [1, 5, 2, 3])),)
+        ),
     }
 
 

@@ -24,7 +24,7 @@ _RULES = (
         checks.readings,
         edges.replicas,
         strategies.replicas,
-        covers("replicas", allowed=_HISTORY),
+        covers("replicas", allowed=(*_HISTORY, "sizes")),
         lacks=needs("replicas", "replicas"),
         dtypes=("float32",),
         effort=0.5,

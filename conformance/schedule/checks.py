@@ -27,17 +27,15 @@ def value(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
 
 
 def zero_peak(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
-    steps = steps_inside(case.config)
-    if case.config.total is not None and case.config.start == case.config.end == 0:
-        steps += _steps_past_end(setting, case.config)[:2]
-    rates = observe(setting, case, steps)
+    all_zero = case.config.start == case.config.end == 0
+    rates = observe(setting, case, _steps_through_end(setting, case.config) if all_zero else steps_inside(case.config))
 
     def acceptable(setting: ScheduleSetting, group: ScheduleConfig, step: int) -> Interval:
         exact = acceptable_near_jump(setting, group, step)
         if step < group.warmup or group.end == 0 or setting.subject.variant.zero_peak == "frozen":
             return exact
-        # Where the end is a floor, the rate jumps to it rather than rising.
-        return exact.hull(Interval.around(group.end, (exact.high - exact.low) / 2))
+        # The rate may jump to the end where that is a floor, and staying at zero is never wrong.
+        return exact.hull(Interval(0.0, 0.0), Interval.around(group.end, (exact.high - exact.low) / 2))
 
     # An end above the peak is a contradiction that a library may refuse.
     if not (case.config.end > 0 and _refused(setting, rates)):
@@ -47,9 +45,7 @@ def zero_peak(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch
 def empty_phase(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
     config = case.config
     last_is_empty = config.total is not None and (config.decay if config.tail is None else config.tail) == 0
-    rates = observe(
-        setting, case, steps_inside(config) + (_steps_past_end(setting, config)[:2] if last_is_empty else [])
-    )
+    rates = observe(setting, case, _steps_through_end(setting, config) if last_is_empty else steps_inside(config))
 
     def acceptable(setting: ScheduleSetting, group: ScheduleConfig, step: int) -> Interval:
         exact = acceptable_near_jump(setting, group, step)
@@ -88,11 +84,11 @@ def groups(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
     def acceptable(setting: ScheduleSetting, group: ScheduleConfig, step: int) -> Interval | None:
         return acceptable_near_jump(setting, group, step) if group.peak or not group.end else None
 
-    return _compare(setting, case, observe(setting, case, steps_inside(case.config)), acceptable)
+    return _compare(setting, case, observe(setting, case, _steps_through_end(setting, case.config)), acceptable)
 
 
 def frozen_group(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
-    rates = observe(setting, case, steps_inside(case.config))
+    rates = observe(setting, case, _steps_through_end(setting, case.config))
     return _compare(setting, case, rates, lambda setting, group, step: None if group.peak else Interval(0.0, 0.0))
 
 
@@ -104,7 +100,8 @@ def integer_literal(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mi
 
 
 def resume(setting: ScheduleSetting, case: ScheduleCase, from_step: bool = False) -> Iterator[Mismatch]:
-    steps = list(range(case.resume_at or 0, horizon(case.config)))[:16]
+    cut = case.resume_at or 0
+    steps = list(range(cut, horizon(case.config)))[:16] or [cut, cut + 1, cut + 2]
     resumed = observe(setting, case, steps, from_step)
     uninterrupted = observe(setting, replace(case, resume_at=None), steps)
     for step in (step for step in resumed.at if step in uninterrupted.at):
@@ -130,6 +127,10 @@ def _steps_past_end(setting: ScheduleSetting, config: ScheduleConfig) -> list[in
         return [end]
     far = [10**9] if setting.subject.seeks and after_end == "hold" else []
     return sorted({end, end + 1, end + 2, end + config.decay, 2 * end + 3, *far})
+
+
+def _steps_through_end(setting: ScheduleSetting, config: ScheduleConfig) -> list[int]:
+    return steps_inside(config) + ([] if config.total is None else _steps_past_end(setting, config)[:2])
 
 
 def _refused(setting: ScheduleSetting, rates: Rates) -> bool:

@@ -2,6 +2,7 @@
 
 from stepspec.conformance.rule import Covers
 from stepspec.conformance.schedule.case import ScheduleCase, ScheduleSetting, horizon, jumps
+from stepspec.reference.schedule import group_configs
 
 LONGEST_ORDINARY_RUN = 2000
 # JAX and Keras count steps in 32 bits.
@@ -11,19 +12,22 @@ LONGEST_STEPPED_RUN = 200_000
 
 def traits(setting: ScheduleSetting, case: ScheduleCase) -> set[str]:
     """The ways in which a case is not ordinary, and the features that it has."""
-    config, domain = case.config, setting.subject.domain
+    config, domain, variant = case.config, setting.subject.domain, setting.subject.variant
     empty_warmup = config.warmup == 0 and "warmup" in domain.takes
+    resumes_past_end = case.resume_at is not None and case.resume_at >= horizon(config)
     found = {
         "zero-peak": config.peak == 0,
         "empty-phase": empty_warmup or config.tail == 0 or (config.decay == 0 and config.shape != "constant"),
         "long": horizon(config) > LONGEST_ORDINARY_RUN,
         "too-long": horizon(config) > (LONGEST_RUN if setting.subject.seeks else LONGEST_STEPPED_RUN),
         "groups": bool(config.other_peaks),
+        "end-above-peak": any(0 < group.peak < group.end for group in group_configs(config, variant)),
         "frozen-group": 0 in config.other_peaks,
         "integer": any(isinstance(rate, int) for rate in (config.start, config.peak, config.end)),
         "resume": case.resume_at is not None,
         "resume-at-start": case.resume_at == 0,
-        "resume-past-end": case.resume_at is not None and case.resume_at >= horizon(config),
+        "resume-past-end": resumes_past_end,
+        "resume-after-stopping": resumes_past_end and variant.after_end == "raise",
         "ends": config.total is not None,
         "jumps": bool(jumps(config, 1)),
     }

@@ -94,6 +94,7 @@ def resume(setting: ScheduleSetting) -> Edges:
     edges = {"during the decay": ScheduleCase(config, 7), "during the warmup": ScheduleCase(config, 2)}
     if not setting.mode.compiled:
         edges["in a later cycle"] = replace(small(decay=2, cycle_growth=2), resume_at=7)
+        edges["past the end"] = replace(small(), resume_at=11)
         edges["on a stair"] = replace(small(decay=2, staircase=True), resume_at=4)
         edges |= {f"after {cut} updates": ScheduleCase(config, cut) for cut in (0, 3, 4)}
     return edges

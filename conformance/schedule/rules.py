@@ -90,7 +90,7 @@ _RULES = (
         checks.resume,
         edges.resume,
         strategies.resume,
-        covers("resume", allowed=("groups", "resume-at-start")),
+        covers("resume", allowed=("groups", "resume-at-start", "resume-past-end")),
         effort=0.3,
     ),
     _ScheduleRule(

@@ -73,6 +73,8 @@ def clip(kind, fault, config, grads, weights, mode):
             root = [math.sqrt(max(leaf.size, 1)) if kind == "tensor-rms" else 1 for leaf in leaves]
             results = [shrink(leaf, limit * n, *norm(leaf, order), fault) for leaf, n in zip(leaves, root, strict=True)]
         size = min(total[0] * total[1], limit) if fault == "returns the clipped norm" else total[0] * total[1]
+        if fault == "returns a float16 root of a float16 square":
+            size = np.sqrt(np.float16(size**2))
         rounded = (
             np.asarray(r).astype(np.float32 if fault == "promotes" else t) for r, t in zip(results, dtypes, strict=True)
         )
@@ -120,6 +122,7 @@ FAULTS = [
     ("CLIP-NEGATIVE-THRESHOLD", "float32", "accepts a negative threshold", {}),
     ("CLIP-NONFINITE", "float32", "zeroes what is not finite", {}),
     ("CLIP-HALF-RANGE", "float16", "squares in float16", {}),
+    ("CLIP-HALF-RANGE", "float16", "returns a float16 root of a float16 square", {}),
     ("CLIP-FULL-RANGE", "float32", "squares in float32", {}),
     ("CLIP-MANY-LEAVES", "float32", "first 256 leaves", {}),
     ("CLIP-HUGE-LEAF", "float32", "running sum", {}),

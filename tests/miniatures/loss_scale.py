@@ -46,7 +46,8 @@ class Scaler:
         self.bad *= self.variant.hysteresis != "consecutive"
 
     def count_up(self):
-        self.good += 1
+        stuck = {"stays on the floor": self.scale <= self.floor, "hysteresis stops growth": self.config.hysteresis > 1}
+        self.good += not stuck.get(self.fault)
         self.bad *= self.variant.hysteresis == "budget" or self.fault == "never refills"
         delay = {"grows a step late": 1, "grows two steps late": 2, "grows a step early": -1}.get(self.fault, 0)
         if self.good >= self.config.growth_interval + delay:
@@ -94,6 +95,9 @@ FAULTS = [
     ("SCALE-GROWTH-TIMING", "float32", "grows a step late", {}),
     ("SCALE-HYSTERESIS", "float32", "ignores hysteresis", {}),
     ("SCALE-HYSTERESIS", "float32", "never refills", {"hysteresis": "refilled"}),
+    ("SCALE-HYSTERESIS", "float32", "hysteresis stops growth", {}),
+    ("SCALE-FLOOR", "float32", "stays on the floor", {}),
+    ("SCALE-CONFIGURED-FLOOR", "float32", "stays on the floor", {}),
     ("SCALE-FLOOR", "float32", "no floor", {}),
     ("SCALE-CONFIGURED-FLOOR", "float32", "ignores the configured floor", {}),
     ("SCALE-HALF-FLOOR", "float16", None, {"default_floor": 2.0**-126}),

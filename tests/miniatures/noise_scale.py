@@ -34,6 +34,8 @@ def measure(variant, fault, config, windows, mode):
     for window in windows:
         if fault == "first replica only":
             window = window[:: config.replicas]
+        if fault == "replicas drop sizes" and config.replicas > 1:
+            window = [batch._replace(size=1) for batch in window]
         if len(window) < 2 and fault != "divides by zero":
             weight *= variant.after_single == "hold"
             yield Reading(status="insufficient")
@@ -71,6 +73,7 @@ FAULTS = [
     ("NOISE-ESTIMATE", "float32", "squares the mean of the norms", {}),
     ("NOISE-GROUP-SIZES", "float32", "ignores sizes", {}),
     ("NOISE-REPLICAS", "float32", "first replica only", {}),
+    ("NOISE-REPLICAS", "float32", "replicas drop sizes", {}),
     ("NOISE-SINGLE-GROUP", "float32", "divides by zero", {}),
     ("NOISE-UNRESOLVED", "float32", "unresolved is zero", {}),
     ("NOISE-NONFINITE", "float32", "averages an overflow", {}),

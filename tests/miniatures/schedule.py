@@ -39,6 +39,8 @@ class Schedule:
         config, real, fault = self.config, self.real, self.fault
         if fault == "divides by the peak":
             config.end / peak
+        if fault == "one end for all" and step >= config.total:
+            return config.end
         share = peak / config.peak if config.peak else 1.0
         start, end = real(config.start * share), real(config.end * (share if self.variant.group_end == "ratio" else 1))
         if peak == 0 and self.variant.zero_peak == "frozen":
@@ -95,7 +97,9 @@ class Schedule:
         return self.step
 
     def load(self, saved):
-        self.step = 0 if self.fault == "saves no step" else saved
+        self.step = {"saves no step": 0, "wraps the saved step": saved % (self.config.total or 2**31)}.get(
+            self.fault, saved
+        )
 
     def load_at(self, saved, step):
         self.step = step + (self.fault == "rebuilds a step ahead")
@@ -130,6 +134,8 @@ FAULTS = [
     ("SCHED-LONG-RUN", "float32", "16-bit counter", {}),
     ("SCHED-EXACT-JUMP", "float32", "stairs a step late", {"shape": "exponential"}),
     ("SCHED-GROUPS", "float32", "one peak for all", {}),
+    ("SCHED-GROUPS", "float32", "one end for all", {}),
+    ("SCHED-RESUME", "float32", "wraps the saved step", {}),
     ("SCHED-FROZEN-GROUP", "float32", None, {"zero_peak": "rises", "group_end": "shared"}),
     ("SCHED-INTEGER-LITERAL", "float32", "casts to the start's type", {}),
     ("SCHED-RESUME", "float32", "saves no step", {}),

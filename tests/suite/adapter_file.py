@@ -24,6 +24,8 @@ def clip(config, grads, weights, mode):
             time.sleep(600)
         if FAULT == "markup":
             raise RuntimeError("[bold]\x1b[2J[/nothing]")
+        if FAULT == "typo":
+            return config.treshold
         if FAULT == "bad adapter":
             return grads
     return clipping.clip("global-norm", FAULT, config, grads, weights, mode)

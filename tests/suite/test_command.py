@@ -115,9 +115,34 @@ def test_a_rule_newer_than_the_baseline_only_warns(run, tmp_path):
     assert (outcome.returncode, outcome.stdout.split()[0]) == (0, "WARNING")
 
 
-def test_an_adapter_at_fault_is_an_error(run):
-    outcome = run(*INFINITE, fault="bad adapter")
-    assert (outcome.returncode, "clip must give a Clipped" in outcome.stdout) == (3, True)
+@pytest.mark.parametrize(
+    ("fault", "message"), [("bad adapter", "clip must give a Clipped"), ("typo", "AttributeError")]
+)
+def test_an_adapter_at_fault_is_an_error(run, fault, message):
+    outcome = run(*INFINITE, fault=fault)
+    assert (outcome.returncode, message in outcome.stdout) == (3, True)
+
+
+def test_several_targets_share_the_jobs(command, tmp_path):
+    """Each target, as it loads, notes which of the workers before it are still alive."""
+    source = """
+import os, pathlib
+from adapter_file import CLIPPER
+for earlier in pathlib.Path().glob("*.pid"):
+    try:
+        os.kill(int(earlier.stem), 0)
+        pathlib.Path("overlap").touch()
+    except ProcessLookupError:
+        pass
+pathlib.Path(f"{os.getpid()}.pid").touch()
+"""
+    names = ["one.py", "two.py", "three.py"]
+    for name in names:
+        (tmp_path / name).write_text(source)
+    command("run", *names, *INFINITE, "--jobs", "1", "--json", "report.json")
+    results = report.read(tmp_path / "report.json").results
+    assert [(result.target, result.verdict) for result in results] == [(name, "pass") for name in names]
+    assert not (tmp_path / "overlap").exists()
 
 
 def test_an_installed_library_that_will_not_import_is_an_error(tmp_path):
@@ -142,7 +167,7 @@ def test_a_lost_worker_costs_one_result(run, tmp_path, fault, symptom):
     assert (lost.failures[0].symptom, lost.failures[0].input_text) == (symptom, ("threshold=inf", "gradients: [3, 4]"))
 
 
-@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupted_run_leaves_a_report_and_no_worker(tmp_path, interruption):
     arguments = ["-m", "stepspec.conformance", "run", ADAPTER, "--rule", "CLIP-*-THRESHOLD", "--json", "report.json"]
     environment = os.environ | {"FAULT": "hang", "PYTHONPATH": str(TESTS)}
@@ -151,8 +176,8 @@ def test_an_interrupted_run_leaves_a_report_and_no_worker(tmp_path, interruption
         cwd=tmp_path,
         env=environment,
         stdout=subprocess.DEVNULL,
-        # A job in the background inherits an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        # A job in the background inherits ignored signals.
+        preexec_fn=lambda: signal.signal(interruption, signal.SIG_DFL),
     ) as process:
         while process.poll() is None and not ((tmp_path / "hanging").exists() and (tmp_path / "hanging").read_text()):
             time.sleep(0.1)

@@ -156,6 +156,17 @@ def test_who_is_at_fault(subject, verdict, reason):
     assert (result.verdict, result.reason) == (verdict, reason)
 
 
+@pytest.mark.parametrize(("fault", "verdict"), [(None, "pass"), ("ignores the order", "fail")])
+def test_one_unsupported_case_leaves_the_others_to_be_judged(fault, verdict):
+    def clip(config, grads, weights, mode):
+        if config.order == 1:
+            raise Unsupported("no 1-norm")
+        return clipping.clip("global-norm", fault, config, grads, weights, mode)
+
+    result = judge(replace(clipping.subject(), clip=clip), "CLIP-NORM-ORDER")
+    assert (result.verdict, result.reason) == (verdict, "some cases are unsupported: no 1-norm")
+
+
 def test_a_quiet_fall_back_to_another_device_is_an_error():
     class FallsBack(Framework):
         def find_device(self, device):

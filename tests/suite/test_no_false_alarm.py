@@ -1,0 +1,57 @@
+"""Implementations that differ from the reference in ways that are right, fixes of known failures among them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from miniatures import loss_scale, noise_scale, schedule
+from stepspec.adapters import Clipped, ClippingSubject, ClipVariant, ScheduleVariant
+from support import judge
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "summed", [np.sum, lambda terms: np.cumsum(terms)[-1], lambda terms: np.cumsum(np.sort(terms)[::-1])[-1]]
+)
+def test_a_clipper_in_working_precision_that_branches_before_adding_eps(dtype, summed):
+    def clip(config, grads, weights, mode):
+        norm = np.sqrt(summed(np.concatenate([grad.ravel() for grad in grads]) ** 2))
+        factor = norm.dtype.type(config.threshold / (norm + 1e-6) if norm > config.threshold else 1)
+        return Clipped([grad * factor for grad in grads])
+
+    assert (
+        judge(ClippingSubject("branching", clip, variant=ClipVariant(eps=1e-6)), "CLIP-RESULT", dtype).verdict == "pass"
+    )
+
+
+@pytest.mark.parametrize("cap", [2.0**24, 2.0**126])
+def test_a_scaler_with_a_ceiling_by_default(cap):
+    class Capped(loss_scale.Scaler):
+        def count_up(self):
+            super().count_up()
+            self.scale = min(self.scale, np.float32(cap))
+
+    plain = loss_scale.subject()
+    capped = replace(plain, build=lambda *arguments: Capped(plain.variant, None, *arguments))
+    assert judge(capped, "SCALE-CEILING").verdict == "pass"
+
+
+@pytest.mark.parametrize("rule", ["SCHED-ZERO-PEAK", "SCHED-GROUPS", "SCHED-FROZEN-GROUP"])
+def test_a_schedule_that_stops_groups_from_rising_above_their_peak(rule):
+    class Mended(schedule.Schedule):
+        def rate(self, step, peak):
+            return super().rate(step, peak) if step < self.config.warmup else min(peak, super().rate(step, peak))
+
+    variant = ScheduleVariant(zero_peak="rises", group_end="shared")
+    mended = replace(schedule.subject(), variant=variant, build=lambda *arguments: Mended(variant, None, *arguments))
+    assert judge(mended, rule, "float64").verdict == "pass"
+
+
+def test_a_meter_that_reads_a_negative_signal_out_as_an_epsilon():
+    plain = noise_scale.subject()
+
+    def measure(*arguments):
+        return (reading._replace(signal=max(reading.signal, 1e-8)) for reading in plain.measure(*arguments))
+
+    assert judge(replace(plain, measure=measure), "NOISE-NO-CLAMP").verdict == "pass"
