@@ -1,7 +1,7 @@
 """How to call a library. Everything that an adapter needs is importable from here."""
 
 from stepspec.adapters.domain import Domain
-from stepspec.adapters.frameworks import JAX, NUMPY, TENSORFLOW, TORCH, Framework, MissingDeviceError
+from stepspec.adapters.frameworks import JAX, NUMPY, PADDLE, TENSORFLOW, TORCH, Framework, MissingDeviceError
 from stepspec.adapters.reuse import reuse
 from stepspec.adapters.subjects import (
     EAGER,
@@ -38,6 +38,7 @@ __all__ = [
     "EAGER",
     "JAX",
     "NUMPY",
+    "PADDLE",
     "TENSORFLOW",
     "TORCH",
     "ClipConfig",

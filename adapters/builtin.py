@@ -29,6 +29,9 @@ def builtin_targets() -> dict[str, Builtin]:
         "torch": Builtin("torch.target", ("torch",), "torch"),
         "tensorflow": Builtin("tensorflow.target", ("tensorflow",), "tensorflow"),
         "keras": Builtin("keras.target", ("keras", backend), f"keras {backend}"),
+        "paddle": Builtin("paddle.target", ("paddle",), "paddlepaddle"),
+        "transformers": Builtin("transformers", ("transformers", "torch"), "transformers torch"),
+        "megatron": Builtin("megatron.target", ("megatron.core", "torch"), "megatron-core"),
         "gns-pytorch": Builtin("gns_pytorch", ("gns_pytorch", "torch"), "gns-pytorch"),
         "fairscale": Builtin("fairscale", ("fairscale", "torch"), "fairscale"),
         "adaptdl": Builtin(

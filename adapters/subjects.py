@@ -95,7 +95,10 @@ class Clipped(NamedTuple):
 
 @dataclass(frozen=True)
 class ClippingSubject(Subject):
-    """`clip(config, grads, weights, mode)`. A gradient may be None; weights are zeros unless the kind is adaptive."""
+    """`clip(config, grads, weights, mode)`. A gradient may be None; weights are zeros unless the kind is adaptive.
+
+    If `takes_iterator`, `weights` is sometimes an iterator, and the library must then be given one too.
+    """
 
     area = "clipping"
     config_type = ClipConfig
@@ -107,6 +110,7 @@ class ClippingSubject(Subject):
     returns_norm: bool = False
     sparse: bool = False
     mixed_dtypes: bool = True
+    takes_iterator: bool = False
 
 
 class Stepped(NamedTuple):
@@ -129,7 +133,10 @@ class Scaler(Protocol):
 
 @dataclass(frozen=True)
 class LossScaleSubject(Subject):
-    """`build(config, weights, mode)`. `gives_up` holds the exceptions by which the library aborts at its floor."""
+    """`build(config, weights, mode)`. `gives_up` holds the exceptions by which the library aborts at its floor.
+
+    One that `tracks_only` is told whether the gradients are finite, moves its scale, and returns no weights.
+    """
 
     area = "loss-scale"
     config_type = ScalerConfig
@@ -138,6 +145,7 @@ class LossScaleSubject(Subject):
     variant: ScalerVariant = field(default_factory=ScalerVariant)
     domain: Domain = field(default=Domain(takes=("initial_scale", "growth_interval")), kw_only=True)
     gives_up: tuple[type[Exception], ...] = (GaveUp,)
+    tracks_only: bool = False
 
 
 class Schedule(Protocol):

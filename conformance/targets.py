@@ -23,7 +23,7 @@ class Target:
     install: str = ""
 
     def missing_module(self) -> str | None:
-        return next((module for module in self.modules if find_spec(module) is None), None)
+        return next((module for module in self.modules if find_spec(module.partition(".")[0]) is None), None)
 
 
 def named_targets() -> dict[str, Target]:

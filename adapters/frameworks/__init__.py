@@ -2,12 +2,14 @@
 
 from stepspec.adapters.frameworks.base import Framework, MissingDeviceError
 from stepspec.adapters.frameworks.jax import Jax
+from stepspec.adapters.frameworks.paddle import Paddle
 from stepspec.adapters.frameworks.tensorflow import TensorFlow
 from stepspec.adapters.frameworks.torch import Torch
 
-__all__ = ["JAX", "NUMPY", "TENSORFLOW", "TORCH", "Framework", "MissingDeviceError"]
+__all__ = ["JAX", "NUMPY", "PADDLE", "TENSORFLOW", "TORCH", "Framework", "MissingDeviceError"]
 
 NUMPY = Framework()
 JAX = Jax()
 TORCH = Torch()
 TENSORFLOW = TensorFlow()
+PADDLE = Paddle()

@@ -1,6 +1,7 @@
 """PyTorch's clipping functions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,40 +11,42 @@ from stepspec.adapters import TORCH, ClipConfig, Clipped, ClippingSubject, ClipV
 MODES = (Mode("eager"), Mode("foreach"))
 
 
-def attach(grads: list[Tensor], weights: list[Tensor]) -> Any:
-    """A generator of parameters, as `model.parameters()` is."""
-    for grad, weight in zip(grads, weights, strict=True):
-        weight.grad = grad
-    return (weight for weight in weights)
+def norm(config: ClipConfig, parameters: Iterable[Tensor], grads: list[Tensor], mode: str) -> Any:
+    return torch.nn.utils.clip_grad_norm_(parameters, config.threshold, config.order, foreach=mode == "foreach")
 
 
-def clip_norm(config: ClipConfig, grads: list[Tensor], weights: list[Tensor], mode: str) -> Clipped:
-    parameters = attach(grads, weights)
-    norm = torch.nn.utils.clip_grad_norm_(parameters, config.threshold, config.order, foreach=mode == "foreach")
-    return Clipped([weight.grad for weight in weights], norm)
+def norm_in_two_steps(config: ClipConfig, parameters: Iterable[Tensor], grads: list[Tensor], mode: str) -> Any:
+    present = (grad for grad in grads if grad is not None)
+    total = torch.nn.utils.get_total_norm(present, config.order, foreach=mode == "foreach")
+    torch.nn.utils.clip_grads_with_norm_(parameters, config.threshold, total, foreach=mode == "foreach")
+    return total
 
 
-def clip_with_norm(config: ClipConfig, grads: list[Tensor], weights: list[Tensor], mode: str) -> Clipped:
-    present = [grad for grad in grads if grad is not None]
-    norm = torch.nn.utils.get_total_norm(present, config.order, foreach=mode == "foreach")
-    torch.nn.utils.clip_grads_with_norm_(attach(grads, weights), config.threshold, norm, foreach=mode == "foreach")
-    return Clipped([weight.grad for weight in weights], norm)
+def value(config: ClipConfig, parameters: Iterable[Tensor], grads: list[Tensor], mode: str) -> Any:
+    return torch.nn.utils.clip_grad_value_(parameters, config.threshold, foreach=mode == "foreach")
 
 
-def clip_value(config: ClipConfig, grads: list[Tensor], weights: list[Tensor], mode: str) -> Clipped:
-    torch.nn.utils.clip_grad_value_(attach(grads, weights), config.threshold, foreach=mode == "foreach")
-    return Clipped([weight.grad for weight in weights])
+def clip(
+    by: Callable[..., Any], config: ClipConfig, grads: list[Tensor], weights: Iterable[Tensor], mode: str
+) -> Clipped:
+    parameters = list(weights)
+    for grad, parameter in zip(grads, parameters, strict=True):
+        parameter.grad = grad
+    total = by(config, parameters if isinstance(weights, list) else iter(parameters), grads, mode)
+    return Clipped([parameter.grad for parameter in parameters], total)
 
 
-def _subject(function: str, call: Callable[..., Clipped], **declared: Any) -> ClippingSubject:
+def _subject(function: str, by: Callable[..., Any], **declared: Any) -> ClippingSubject:
     name = f"torch.nn.utils.{function}"
-    return ClippingSubject(name, call, framework=TORCH, modes=MODES, requires=(name,), **declared)
+    return ClippingSubject(
+        name, partial(clip, by), takes_iterator=True, framework=TORCH, modes=MODES, requires=(name,), **declared
+    )
 
 
 _BY_NORM = {"variant": ClipVariant(eps=1e-6), "domain": Domain(takes=("threshold", "order")), "returns_norm": True}
 
 SUBJECTS = [
-    _subject("clip_grad_norm_", clip_norm, **_BY_NORM),
-    _subject("clip_grads_with_norm_", clip_with_norm, **_BY_NORM),
-    _subject("clip_grad_value_", clip_value, kind="value"),
+    _subject("clip_grad_norm_", norm, **_BY_NORM),
+    _subject("clip_grads_with_norm_", norm_in_two_steps, **_BY_NORM),
+    _subject("clip_grad_value_", value, kind="value"),
 ]

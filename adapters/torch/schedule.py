@@ -69,21 +69,26 @@ def after_warmup(decay: Callable[..., Any], config: ScheduleConfig, optimizer: A
     return lr_scheduler.SequentialLR(optimizer, phases, [config.warmup], last_epoch)
 
 
+def update_from_zero(optimizer: Any) -> list[Tensor]:
+    weights = [group["params"][0] for group in optimizer.param_groups]
+    for weight in weights:
+        weight.zero_().grad = torch.full_like(weight, -1)
+    optimizer.step()
+    return weights
+
+
 class Training:
     def __init__(self, make: Callable[..., Any], config: ScheduleConfig, weight: Tensor, mode: str):
         peaks = [config.peak, *config.other_peaks]
         rates = peaks if weight.dtype == torch.float64 else [weight.new_tensor(peak) for peak in peaks]
-        self.weights = [weight.clone() for _ in rates]
-        self.optimizer = torch.optim.SGD([{"params": [w], "lr": r} for w, r in zip(self.weights, rates, strict=True)])
+        self.optimizer = torch.optim.SGD([{"params": [weight.clone()], "lr": rate} for rate in rates], lr=peaks[0])
         self.make = partial(make, config)
         self.scheduler = self.make(self.optimizer)
 
     def update(self) -> list[Tensor]:
-        for weight in self.weights:
-            weight.zero_().grad = torch.full_like(weight, -1)
-        self.optimizer.step()
+        weights = update_from_zero(self.optimizer)
         self.scheduler.step()
-        return self.weights
+        return weights
 
     def save(self) -> Any:
         return copy.deepcopy((self.optimizer.state_dict(), self.scheduler.state_dict()))

@@ -49,8 +49,11 @@ class Leaf:
 
 @dataclass(frozen=True)
 class ClipCase:
+    """With `iterator`, the parameters can be gone through only once."""
+
     config: ClipConfig
     leaves: tuple[Leaf, ...]
+    iterator: bool = False
 
     def each_leaf(self) -> list[Leaf]:
         return [leaf for leaf in self.leaves for _ in range(leaf.copies)]
@@ -67,7 +70,7 @@ def fit(setting: ClipSetting, case: ClipCase) -> ClipCase | None:
         return None
     if setting.subject.kind == "adaptive":
         return replace(case, config=config)
-    return ClipCase(config, tuple(replace(leaf, weights=(1.0,)) for leaf in case.leaves))
+    return replace(case, config=config, leaves=tuple(replace(leaf, weights=(1.0,)) for leaf in case.leaves))
 
 
 def stored_values(leaf: Leaf, dtype: DType) -> Array:
@@ -94,7 +97,11 @@ def weight(leaf: Leaf, setting: ClipSetting) -> Array:
 
 def describe(case: ClipCase) -> list[str]:
     leaves = " | ".join(map(_describe_leaf, case.leaves)) or "none"
-    return [config_text(case.config, always=("threshold",)), f"gradients: {leaves}"]
+    return [
+        config_text(case.config, always=("threshold",)),
+        f"gradients: {leaves}",
+        *["parameters given as an iterator"] * case.iterator,
+    ]
 
 
 def _tiled(values: tuple[float, ...], shape: tuple[int, ...]) -> Array:

@@ -40,6 +40,7 @@ def traits(setting: ClipSetting, case: ClipCase) -> set[str]:
         "absent": 0 < len(present) < len(case.each_leaf()),
         "no-gradient": not present,
         "empty": any(0 in leaf.dense_shape for leaf in present),
+        "iterator": case.iterator,
         "scalar": any(leaf.dense_shape == () for leaf in present),
         # Whether these are flushed is left to the device.
         "subnormal": any(

@@ -149,3 +149,7 @@ def empty_leaf(setting: ClipSetting) -> Edges:
 
 def scalar_leaf(setting: ClipSetting) -> Edges:
     return {"beside others": case(1, Leaf((12.0,), ()), (3, 4)), "alone": case(1, Leaf((-3.0,), ()))}
+
+
+def iterator(setting: ClipSetting) -> Edges:
+    return {"two leaves": replace(case(1, (3,), (4,)), iterator=True)}

@@ -25,7 +25,9 @@ def observe(expected: Expected) -> Observed:
     recipes = recipe_indices(case)
     grads = [None if (grad := expected.grads[index]) is None else setting.put(grad) for index in recipes]
     weights = [setting.put(expected.weights[index]) for index in recipes]
-    returned = setting.call(setting.subject.clip, case.config, grads, weights, setting.mode.name)
+    returned = setting.call(
+        setting.subject.clip, case.config, grads, iter(weights) if case.iterator else weights, setting.mode.name
+    )
     clipped = expect_type(returned, Clipped, "clip")
     if not isinstance(clipped.grads, list | tuple):
         raise AdapterError(f"Clipped.grads must be a list of gradients, not a {type(clipped.grads).__name__}")
@@ -55,7 +57,7 @@ def script(setting: ClipSetting, case: ClipCase, observed: str | None = None) ->
     return [
         f"grads = {_list_source(case, grads)}",
         f"weights = {_list_source(case, weights)}",
-        "result = SUBJECT(config, grads, weights, mode)",
+        f"result = SUBJECT(config, grads, {'iter(weights)' if case.iterator else 'weights'}, mode)",
         *([f"observed = {observed}"] if observed else []),
     ]
 

@@ -177,6 +177,16 @@ _RULES = (
         dtypes=_ONE_DTYPE,
         effort=0.1,
     ),
+    _ClipRule(
+        "CLIP-ITERATOR",
+        checks.gradients_and_norm,
+        edges.iterator,
+        strategies.iterator,
+        covers("iterator"),
+        lacks=lambda subject: None if subject.takes_iterator else "it takes no iterator of parameters",
+        dtypes=_ONE_DTYPE,
+        effort=0.1,
+    ),
 )
 
 CLIPPING = Area("clipping", ClipCase, _RULES, describe, lambda subject: subject.clip, FACTS, fit)

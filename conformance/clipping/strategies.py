@@ -147,3 +147,7 @@ def empty_leaf(setting: ClipSetting) -> Cases:
 
 def scalar_leaf(setting: ClipSetting) -> Cases:
     return _in_orders(setting, _cases(setting, [(1.0, ((), (2,)))]), 2.0, 1.0, math.inf)
+
+
+def iterator(setting: ClipSetting) -> Cases:
+    return ordinary(setting).map(lambda case: replace(case, iterator=True))

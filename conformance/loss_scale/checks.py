@@ -90,7 +90,8 @@ def ceiling(setting: ScalerSetting, case: ScalerCase) -> Iterator[Mismatch]:
         yield from run.scale(step, acceptable_scale(declared) if at_top else Interval(1.0, FLOAT32.largest))
         if not math.isfinite(step.scale):
             break
-    yield from run.updates()
+    if not setting.subject.tracks_only:
+        yield from run.updates()
     yield from run.exception()
 
 

@@ -60,7 +60,7 @@ def observe(setting: ScalerSetting, case: ScalerCase) -> Trace:
                 gradient.astype(np.float64),
                 steps.poison is not None,
                 weights,
-                _flat_weights(setting, case, stepped),
+                weights if setting.subject.tracks_only else _flat_weights(setting, case, stepped),
                 scale,
                 setting.get_number(stepped.scale, "the scale"),
                 None if stepped.skipped is None else bool(setting.get_number(stepped.skipped, "the skip flag")),
@@ -80,7 +80,7 @@ def script(setting: ScalerSetting, case: ScalerCase, number: int, observed: str 
     cut = number if case.resume_at is None else min(case.resume_at, number)
     lines += _steps_source(setting, case, history[:cut])
     if cut < number:
-        weights = "[weight * 1 for weight in result.weights]" if cut else zeros
+        weights = "[weight * 1 for weight in result.weights]" if cut and not setting.subject.tracks_only else zeros
         lines += ["saved = scaler.save()", f"scaler = SUBJECT(config, {weights}, mode)", "scaler.load(saved)"]
         lines += _steps_source(setting, case, history[cut:])
     return [*lines, f"observed = {observed}"] if observed else lines

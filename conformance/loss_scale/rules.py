@@ -10,9 +10,14 @@ _ScaleRule = Rule[LossScaleSubject, ScalerCase]
 # How the scale moves does not depend on the dtype of the gradients.
 _ONE_DTYPE: tuple[DType, ...] = ("float32",)
 
+
+def _lacks_updates(subject: LossScaleSubject) -> str | None:
+    return "it only tracks the scale" if subject.tracks_only else None
+
+
 _RULES = (
-    _ScaleRule("SCALE-UPDATE", checks.update, edges.update, strategies.ordinary, coverage.ordinary),
-    _ScaleRule("SCALE-SKIP", checks.skip, edges.skip, strategies.skip, coverage.ordinary),
+    _ScaleRule("SCALE-UPDATE", checks.update, edges.update, strategies.ordinary, coverage.ordinary, _lacks_updates),
+    _ScaleRule("SCALE-SKIP", checks.skip, edges.skip, strategies.skip, coverage.ordinary, _lacks_updates),
     _ScaleRule("SCALE-BACKOFF", checks.backoff, edges.backoff, strategies.ordinary, coverage.ordinary, effort=0.5),
     _ScaleRule("SCALE-GROWTH", checks.growth, edges.growth, strategies.ordinary, coverage.ordinary, dtypes=_ONE_DTYPE),
     _ScaleRule(
@@ -58,6 +63,7 @@ _RULES = (
         edges.half_floor,
         strategies.half_floor,
         coverage.default_bounds,
+        _lacks_updates,
         dtypes=("float16",),
         effort=0.1,
     ),
@@ -67,6 +73,7 @@ _RULES = (
         edges.recovery,
         strategies.long_streak,
         coverage.default_bounds,
+        _lacks_updates,
         effort=0.15,
         telling=("float16", "float32"),
     ),

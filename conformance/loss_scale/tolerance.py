@@ -35,4 +35,6 @@ def may_overflow(setting: ScalerSetting, step: Step) -> bool:
 
 
 def overflowed(setting: ScalerSetting, step: Step) -> bool:
+    if setting.subject.tracks_only:
+        return step.poisoned
     return step.poisoned or (may_overflow(setting, step) and np.array_equal(step.weights, step.weights_before))

@@ -48,7 +48,9 @@ def horizon(config: ScheduleConfig) -> int:
         return config.total
     if config.shape == "restarts":
         return max(jumps(config, 2)[-1] + config.decay, 8)
-    return config.warmup + config.stable + max(3 * config.decay, 8)
+    # A default timescale of thousands of steps does not make a run long.
+    period = min(config.decay, 10 * max(config.warmup, 10)) if config.shape == "inverse-sqrt" else config.decay
+    return config.warmup + config.stable + max(3 * period, 8)
 
 
 def steps_inside(config: ScheduleConfig) -> list[int]:

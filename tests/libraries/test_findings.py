@@ -1,6 +1,7 @@
 """What the suite finds in the pinned releases."""
 
 import json
+import math
 import os
 
 import pytest
@@ -18,13 +19,24 @@ FINDINGS = [
     ("optax", "optax.clip_by_global_norm", "CLIP-MANY-LEAVES", "bfloat16", "eager", 2 / 32, "1024 leaves of [1]"),
     ("flax", "DynamicScale", "SCALE-GROWTH-TIMING", "float32", "", 8.0, "growth_interval=3"),
     ("jmp", "DynamicLossScale", "SCALE-CONFIGURED-FLOOR", "float32", "jit", 4.0, "floor=8.0"),
-    ("torch", "GradScaler", "SCALE-RECOVERY", "float16", "", "nan", "170 with inf"),
+    ("torch", "GradScaler", "SCALE-RECOVERY", "float16", "", math.nan, "170 with inf"),
     ("torch", "CosineAnnealingLR", "SCHED-FROZEN-GROUP", "float64", "", 0.0146446609, "other_peaks=(0.0,)"),
-    ("keras", "LossScaleOptimizer", "SCALE-RECOVERY", "float16", "", "nan", "170 with inf"),
-    ("keras", "global_clipnorm", "CLIP-INFINITE-THRESHOLD", "float32", "", "nan", "threshold=inf"),
+    ("keras", "LossScaleOptimizer", "SCALE-RECOVERY", "float16", "", math.nan, "170 with inf"),
+    ("keras", "global_clipnorm", "CLIP-INFINITE-THRESHOLD", "float32", "", math.nan, "threshold=inf"),
     ("tensorflow", "tf.clip_by_global_norm", "CLIP-SPARSE", "float32", "", 2.0, "rows [0, 0, 0, 0]"),
+    ("paddle", "clip_grad_norm_", "CLIP-ITERATOR", "float32", "", 3.0, "given as an iterator"),
+    ("paddle", "WarmRestarts", "SCHED-RESUME", "float32", "", 0.00975773, "restored after 7"),
+    (
+        "transformers",
+        ":min_lr",
+        "SCHED-ZERO-PEAK",
+        "float64",
+        "",
+        "ZeroDivisionError: float division by zero",
+        "peak=0.0",
+    ),
     ("gns-pytorch", "compute_gns", "NOISE-UNRESOLVED", "float32", "", 0.0, "[1], [-1]"),
-    ("fairscale", "AdaScale", "NOISE-NONFINITE", "float32", "", "nan", "[inf], [1]"),
+    ("fairscale", "AdaScale", "NOISE-NONFINITE", "float32", "", math.nan, "[inf], [1]"),
 ]
 
 
@@ -53,7 +65,7 @@ def test_a_headline_defect_is_found(reports, finding):
     failures = [result.failures[0] for result in results if mode in result.mode]
     assert failures
     for failure in failures:
-        assert failure.observed == pytest.approx(float(observed), nan_ok=True)
+        assert failure.observed == pytest.approx(observed, nan_ok=True)
         assert text in " ".join(failure.input_text)
 
 
@@ -96,7 +108,11 @@ def test_each_known_failure_is_confirmed_by_its_script_without_stepspec(reports,
 
 
 @pytest.mark.parametrize(
-    "target", [pytest.param(name, marks=pytest.mark.target(name)) for name in ("optax", "torch", "tensorflow", "keras")]
+    "target",
+    [
+        pytest.param(name, marks=pytest.mark.target(name))
+        for name in ("optax", "torch", "tensorflow", "keras", "paddle")
+    ],
 )
 def test_a_missing_device_is_refused(target):
     outcome = stepspec("run", target, "--device", "gpu:99", "--jobs", "1")

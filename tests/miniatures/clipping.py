@@ -44,6 +44,9 @@ def clip(kind, fault, config, grads, weights, mode):
     limit, order = config.threshold, 2.0 if fault == "ignores the order" else config.order
     if limit < 0 and fault != "accepts a negative threshold":
         raise ValueError("negative threshold")
+    if fault == "goes through the parameters twice" and len(list(weights)) != len(list(weights)):
+        limit = math.inf
+    weights = list(weights)
     present = [grad for grad in grads if grad is not None]
     dtypes = [(grad.values if isinstance(grad, Sparse) else grad).dtype for grad in present]
     if fault == "reads the first gradient":
@@ -101,6 +104,7 @@ def subject(fault=None, kind="global-norm"):
         ClipVariant(unit_axis="first"),
         returns_norm=kind == "global-norm",
         sparse=True,
+        takes_iterator=True,
         domain=Domain(takes=("threshold", *takes)),
     )
 
@@ -132,4 +136,5 @@ FAULTS = [
     ("CLIP-NO-GRADIENT", "float32", "reads the first gradient", {}),
     ("CLIP-EMPTY-LEAF", "float32", "inf-norm of an empty leaf", {}),
     ("CLIP-SCALAR-LEAF", "float32", "joins leaves along an axis", {}),
+    ("CLIP-ITERATOR", "float32", "goes through the parameters twice", {}),
 ]

@@ -6,13 +6,12 @@ import signal
 import subprocess
 import sys
 import time
-from importlib.util import find_spec
 
 import pytest
 
-from stepspec.adapters.builtin import builtin_targets
 from stepspec.conformance import report
 from stepspec.conformance.catalog import RULES
+from stepspec.conformance.targets import named_targets
 from support import TESTS, WITHOUT_STEPSPEC, python, stepspec, strict_json
 
 ADAPTER = TESTS / "suite" / "adapter_file.py"
@@ -236,7 +235,7 @@ def test_nothing_but_unsupported_results_is_nothing_ran(run):
 
 
 def test_a_missing_library_is_named_with_its_fix(command):
-    absent = [name for name, target in builtin_targets().items() if find_spec(target.modules[0]) is None]
+    absent = [name for name, target in named_targets().items() if target.missing_module()]
     if not absent:
         pytest.skip("every library is installed")
     outcome = command("run", absent[0])

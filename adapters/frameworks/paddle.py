@@ -1,0 +1,50 @@
+"""Paddle tensors and devices."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from stepspec.adapters.frameworks.base import Framework, MissingDeviceError
+from stepspec.reference.formats import Array, DType
+
+
+class Paddle(Framework):
+    def find_device(self, device: str) -> str:
+        import paddle
+
+        try:
+            with self.session(device, "float32"):
+                return _name(paddle.zeros([1]))
+        except (ValueError, RuntimeError, OSError) as error:
+            raise MissingDeviceError(f"Paddle says: {str(error).strip().splitlines()[0][:160]}") from error
+
+    @contextmanager
+    def session(self, device: str, dtype: DType) -> Iterator[None]:
+        import paddle
+
+        before = paddle.get_device()
+        paddle.set_device(device)
+        try:
+            yield
+        finally:
+            paddle.set_device(before)
+
+    def from_numpy(self, array: Array) -> Any:
+        import paddle
+
+        return paddle.to_tensor(array.copy())
+
+    def device_of(self, value: Any) -> str | None:
+        import paddle
+
+        return _name(value) if isinstance(value, paddle.Tensor) else None
+
+    def setup_source(self, device: str, dtype: DType) -> list[str]:
+        return ["import paddle", f"paddle.set_device({device!r})"]
+
+    def array_source(self, values: str, dtype: DType) -> str:
+        return f"paddle.to_tensor(np.array({values}, np.{dtype}))"
+
+
+def _name(tensor: Any) -> str:
+    return str(tensor.place).removeprefix("Place(").removesuffix(")")

@@ -1,0 +1,1 @@
+"""The `megatron` target. Its subjects are listed in `target`."""

@@ -1,0 +1,70 @@
+"""Megatron Core's `OptimizerParamScheduler`, observed through `torch.optim.SGD`."""
+
+from typing import Any
+
+import torch
+from megatron.core.optimizer_param_scheduler import OptimizerParamScheduler
+
+from stepspec.adapters import TORCH, Domain, ScheduleConfig, ScheduleSubject, ScheduleVariant, Tensor
+from stepspec.adapters.torch.schedule import update_from_zero
+
+
+class Training:
+    def __init__(self, config: ScheduleConfig, weight: Tensor, mode: str):
+        groups = [{"params": [weight]}, *({"params": [weight.clone()], "max_lr": peak} for peak in config.other_peaks)]
+        self.optimizer = torch.optim.SGD(groups)
+        style = "inverse-square-root" if config.shape == "inverse-sqrt" else config.shape
+        self.scheduler = OptimizerParamScheduler(
+            self.optimizer,
+            init_lr=config.start,
+            max_lr=config.peak,
+            min_lr=config.end,
+            lr_warmup_steps=config.warmup,
+            # It wants a length even for the styles that have no end.
+            lr_decay_steps=2**40 if config.total is None else config.total,
+            lr_decay_style="WSD" if config.stable else style,
+            wsd_decay_steps=config.decay,
+            lr_wsd_decay_style=style,
+            start_wd=0.0,
+            end_wd=0.0,
+            wd_incr_steps=1,
+            wd_incr_style="constant",
+        )
+
+    def update(self) -> list[Tensor]:
+        weights = update_from_zero(self.optimizer)
+        self.scheduler.step(1)
+        return weights
+
+    def seek(self, step: int) -> None:
+        self.scheduler.step(step - self.scheduler.num_steps)
+
+    def save(self) -> Any:
+        return self.scheduler.state_dict()
+
+    def load(self, saved: Any) -> None:
+        self.scheduler.load_state_dict(saved)
+
+
+def _subject(shape: Any, takes: str, **limits: Any) -> ScheduleSubject:
+    # init_lr is one rate for all groups, and may not be above the peak.
+    tied = {"start": lambda c: 0.0 if c.other_peaks else min(c.start, c.peak)} | limits.pop("tied", {})
+    return ScheduleSubject(
+        f"megatron.core.OptimizerParamScheduler:{shape}",
+        Training,
+        shape,
+        ScheduleVariant(group_end="shared"),
+        seeks=True,
+        framework=TORCH,
+        domain=Domain(("peak", "other_peaks", "start", "warmup", *takes.split()), tied=tied, **limits),
+        rejects=(AssertionError,),
+    )
+
+
+SUBJECTS = [
+    _subject("constant", ""),
+    _subject("linear", "end stable decay"),
+    _subject("cosine", "end stable decay"),
+    # With no warmup it counts from one step, which is a curve of its own.
+    _subject("inverse-sqrt", "end", bounds={"warmup": (1, 2**31)}, tied={"decay": lambda c: c.warmup}),
+]

@@ -1,0 +1,5 @@
+"""All of Megatron Core's subjects."""
+
+from stepspec.adapters.megatron import loss_scale, schedule
+
+SUBJECTS = [*loss_scale.SUBJECTS, *schedule.SUBJECTS]

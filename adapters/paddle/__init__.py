@@ -1,0 +1,1 @@
+"""The `paddle` target. Its subjects are listed in `target`."""

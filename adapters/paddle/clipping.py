@@ -1,0 +1,90 @@
+"""Paddle's clipping classes and functions. Its CPU build has no half-precision kernels for them."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import paddle
+
+from stepspec.adapters import PADDLE, ClipConfig, Clipped, ClippingSubject, ClipVariant, Domain, Tensor, Unsupported
+
+
+def by_global_norm(config: ClipConfig) -> Any:
+    return paddle.nn.ClipGradByGlobalNorm(config.threshold)
+
+
+def by_norm(config: ClipConfig) -> Any:
+    return paddle.nn.ClipGradByNorm(config.threshold)
+
+
+def by_value(config: ClipConfig) -> Any:
+    return paddle.nn.ClipGradByValue(config.threshold)
+
+
+def with_gradients(grads: list[Tensor], weights: Iterable[Tensor]) -> list[Tensor]:
+    parameters = [paddle.nn.Parameter(weight) for weight in weights]
+    for grad, parameter in zip(grads, parameters, strict=True):
+        if grad is not None:
+            parameter.backward(grad)
+    return parameters
+
+
+def clip_in_sgd(
+    make: Callable[[ClipConfig], Any], config: ClipConfig, grads: list[Tensor], weights: list[Tensor], mode: str
+) -> Clipped:
+    parameters = with_gradients(grads, weights)
+    if not parameters:
+        raise Unsupported("an optimizer needs a parameter")
+    paddle.optimizer.SGD(1.0, parameters, grad_clip=make(config)).step()
+    return Clipped([None if parameter.grad is None else -parameter.detach() for parameter in parameters])
+
+
+def norm_in_place(config: ClipConfig, parameters: Iterable[Tensor]) -> Any:
+    return paddle.nn.utils.clip_grad_norm_(parameters, config.threshold, config.order)
+
+
+def value_in_place(config: ClipConfig, parameters: Iterable[Tensor]) -> Any:
+    return paddle.nn.utils.clip_grad_value_(parameters, config.threshold)
+
+
+def clip_in_place(
+    function: Callable[..., Any], config: ClipConfig, grads: list[Tensor], weights: Iterable[Tensor], mode: str
+) -> Clipped:
+    parameters = with_gradients(grads, weights)
+    norm = function(config, parameters if isinstance(weights, list) else iter(parameters))
+    return Clipped([parameter.grad for parameter in parameters], norm)
+
+
+def _subject(name: str, call: Callable[..., Clipped], **declared: Any) -> ClippingSubject:
+    declared = {"dtypes": ("float32", "float64"), "rejects": (AssertionError, ValueError), **declared}
+    return ClippingSubject(name, call, framework=PADDLE, requires=(name,), **declared)
+
+
+# These refuse any other threshold, with an error that says so.
+_POSITIVE = Domain(takes=("threshold",), tied={"threshold": lambda c: c.threshold if c.threshold > 0 else 1.0})
+
+SUBJECTS = [
+    _subject("paddle.nn.ClipGradByGlobalNorm", partial(clip_in_sgd, by_global_norm)),
+    _subject(
+        "paddle.nn.ClipGradByNorm",
+        partial(clip_in_sgd, by_norm),
+        kind="tensor-norm",
+        dtypes=("float32",),
+        domain=_POSITIVE,
+    ),
+    _subject("paddle.nn.ClipGradByValue", partial(clip_in_sgd, by_value), kind="value", domain=_POSITIVE),
+    _subject(
+        "paddle.nn.utils.clip_grad_norm_",
+        partial(clip_in_place, norm_in_place),
+        variant=ClipVariant(eps=1e-6),
+        returns_norm=True,
+        takes_iterator=True,
+        domain=Domain(
+            takes=("threshold", "order"), tied={"order": lambda c: c.order if c.order in (2, math.inf) else 1.0}
+        ),
+    ),
+    _subject(
+        "paddle.nn.utils.clip_grad_value_", partial(clip_in_place, value_in_place), kind="value", takes_iterator=True
+    ),
+]

@@ -1,0 +1,89 @@
+"""Paddle's `GradScaler`, and the two operations that its static graphs scale with."""
+
+from typing import Any
+from unittest import mock
+
+import paddle
+from paddle.static.amp import amp_nn
+
+from stepspec.adapters import (
+    PADDLE,
+    Domain,
+    LossScaleSubject,
+    Mode,
+    ScalerConfig,
+    ScalerVariant,
+    Stepped,
+    Tensor,
+    Unsupported,
+)
+
+
+class Training:
+    def __init__(self, config: ScalerConfig, weights: list[Tensor], mode: str):
+        self.weights = [paddle.nn.Parameter(weight) for weight in weights]
+        self.optimizer = paddle.optimizer.SGD(1.0, self.weights)
+        # The scaler asks the tracer whether this is an accelerator, and nothing else.
+        with mock.patch("paddle.amp.grad_scaler._dygraph_tracer"):
+            self.scaler = paddle.amp.GradScaler(
+                init_loss_scaling=config.initial_scale,
+                incr_ratio=config.growth_factor,
+                decr_ratio=config.backoff_factor,
+                incr_every_n_steps=config.growth_interval,
+                decr_every_n_nan_or_inf=config.hysteresis,
+            )
+
+    def step(self, grads: list[Tensor]) -> Stepped:
+        self.optimizer.clear_grad()
+        loss = sum((weight * grad).sum() for weight, grad in zip(self.weights, grads, strict=True))
+        with paddle.amp.auto_cast(dtype="float16"):
+            scaled = self.scaler.scale(loss)
+        if not self.scaler.is_enable():
+            raise Unsupported("GradScaler switches itself off on this device")
+        scaled.backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return Stepped([weight.detach() for weight in self.weights], self.scaler.state_dict()["scale"][0])
+
+    def save(self) -> Any:
+        return self.scaler.state_dict()
+
+    def load(self, saved: Any) -> None:
+        self.scaler.load_state_dict(saved)
+
+
+class Operations:
+    """The state is the caller's own tensors, so there is nothing of Paddle's to save."""
+
+    def __init__(self, config: ScalerConfig, weights: list[Tensor], mode: str):
+        self.weights, self.scale = weights, paddle.to_tensor([config.initial_scale], "float32")
+        self.counts = [paddle.zeros([1], "int32"), paddle.zeros([1], "int32")]
+        self.settings = (config.growth_interval, config.hysteresis, config.growth_factor, config.backoff_factor)
+
+    def step(self, grads: list[Tensor]) -> Stepped:
+        unscaled, overflow = amp_nn.check_finite_and_unscale([grad * self.scale[0] for grad in grads], self.scale)
+        # On an overflow this zeroes the gradients, which is how the step is skipped.
+        amp_nn.update_loss_scaling(unscaled, overflow, self.scale, *self.counts, *self.settings)
+        self.weights = [weight - grad for weight, grad in zip(self.weights, unscaled, strict=True)]
+        return Stepped(self.weights, self.scale.item(), overflow.item())
+
+
+_COMMON: dict[str, Any] = {
+    "framework": PADDLE,
+    "dtypes": ("float32",),
+    "modes": (Mode("eager", effort=0.5),),
+    "domain": Domain(takes=("initial_scale", "growth_interval", "growth_factor", "backoff_factor", "hysteresis")),
+}
+
+SUBJECTS = [
+    LossScaleSubject(
+        "paddle.amp.GradScaler",
+        Training,
+        ScalerVariant(default_floor=None, hysteresis="consecutive"),
+        shims=("lifts the check by which the scaler switches itself off on a CPU",),
+        **_COMMON,
+    ),
+    LossScaleSubject(
+        "paddle.static.amp.update_loss_scaling", Operations, ScalerVariant(hysteresis="consecutive"), **_COMMON
+    ),
+]

@@ -1,0 +1,113 @@
+"""The schedules of Hugging Face's transformers, observed through `torch.optim.SGD`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from transformers import optimization
+
+from stepspec.adapters import TORCH, Domain, Mode, ScheduleConfig, ScheduleSubject, ScheduleVariant
+from stepspec.adapters.torch.schedule import Training
+
+
+def constant(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    return optimization.get_constant_schedule_with_warmup(optimizer, config.warmup, last_epoch)
+
+
+def linear(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    return optimization.get_linear_schedule_with_warmup(optimizer, config.warmup, config.total, last_epoch)
+
+
+def cosine(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    return optimization.get_cosine_schedule_with_warmup(optimizer, config.warmup, config.total, last_epoch=last_epoch)
+
+
+def cosine_with_min_lr(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    return optimization.get_cosine_with_min_lr_schedule_with_warmup(
+        optimizer, config.warmup, config.total, last_epoch=last_epoch, min_lr=config.end
+    )
+
+
+def cosine_with_min_lr_rate(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    ratio = config.end / config.peak if config.peak else 0.0
+    return optimization.get_cosine_with_min_lr_schedule_with_warmup(
+        optimizer, config.warmup, config.total, last_epoch=last_epoch, min_lr_rate=ratio
+    )
+
+
+def polynomial(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    return optimization.get_polynomial_decay_schedule_with_warmup(
+        optimizer, config.warmup, config.total, config.end, config.power, last_epoch
+    )
+
+
+def restarts(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    return optimization.get_cosine_with_hard_restarts_schedule_with_warmup(
+        optimizer, config.warmup, config.total, config.cycles, last_epoch
+    )
+
+
+def inverse_sqrt(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    # These two are what it documents as the default timescale.
+    timescale = None if config.decay == (config.warmup or 10_000) else config.decay
+    return optimization.get_inverse_sqrt_schedule(optimizer, config.warmup, timescale, last_epoch)
+
+
+def warmup_stable_decay(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    return optimization.get_wsd_schedule(
+        optimizer,
+        num_warmup_steps=config.warmup,
+        num_stable_steps=config.stable,
+        num_decay_steps=config.decay,
+        min_lr_ratio=config.end / config.peak if config.peak else 0.0,
+        last_epoch=last_epoch,
+        **({} if config.shape == "cosine" else {"decay_type": config.shape}),
+    )
+
+
+def _subject(
+    name: str, make: Callable[..., Any], shape: Any, takes: str, tied: Any = None, **variant: Any
+) -> ScheduleSubject:
+    return ScheduleSubject(
+        f"transformers.{name}",
+        partial(Training, make),
+        shape,
+        ScheduleVariant(**variant),
+        framework=TORCH,
+        modes=(Mode("eager", effort=0.5),),
+        domain=Domain(("peak", "other_peaks", "warmup", *takes.split()), tied=tied or {}),
+        requires=(f"transformers.optimization.{name.partition(':')[0]}",),
+    )
+
+
+_END_AS_RATIO = {"end": lambda c: c.end if c.peak else 0.0}
+# Its warmup is documented to start from the end rate.
+_FROM_THE_END = _END_AS_RATIO | {"start": lambda c: c.end}
+_MIN_LR = "get_cosine_with_min_lr_schedule_with_warmup"
+
+SUBJECTS = [
+    _subject("get_constant_schedule_with_warmup", constant, "constant", ""),
+    _subject("get_linear_schedule_with_warmup", linear, "linear", "decay"),
+    _subject("get_cosine_schedule_with_warmup", cosine, "cosine", "decay", after_end="rebound"),
+    _subject(f"{_MIN_LR}:min_lr", cosine_with_min_lr, "cosine", "decay end", after_end="rebound", group_end="shared"),
+    _subject(f"{_MIN_LR}:rate", cosine_with_min_lr_rate, "cosine", "decay end", _END_AS_RATIO, after_end="rebound"),
+    _subject(
+        "get_polynomial_decay_schedule_with_warmup",
+        polynomial,
+        "polynomial",
+        "decay end power",
+        {"end": lambda c: 0.0 if c.end == c.peak else c.end},
+        group_end="shared",
+    ),
+    _subject(
+        "get_cosine_with_hard_restarts_schedule_with_warmup",
+        restarts,
+        "restarts",
+        "decay cycles",
+        {"cycles": lambda c: c.cycles or 3},
+    ),
+    _subject("get_inverse_sqrt_schedule", inverse_sqrt, "inverse-sqrt", "", {"decay": lambda c: c.warmup or 10_000}),
+    _subject("get_inverse_sqrt_schedule:timescale", inverse_sqrt, "inverse-sqrt", "decay"),
+    _subject("get_wsd_schedule:cosine", warmup_stable_decay, "cosine", "stable decay end", _FROM_THE_END),
+    _subject("get_wsd_schedule:linear", warmup_stable_decay, "linear", "stable decay end", _FROM_THE_END),
+]
