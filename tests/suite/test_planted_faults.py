@@ -62,11 +62,11 @@ def test_every_rule_is_passed_by_some_correct_implementation():
 @pytest.mark.parametrize(
     ("faulty", "rule"),
     [
-        (clipping.subject("ignores the order"), "CLIP-NORM-ORDER"),
+        (clipping.subject("last slice wins"), "CLIP-SPARSE"),
         (clipping.subject("first 256 leaves"), "CLIP-MANY-LEAVES"),
         (loss_scale.subject("grows a step late"), "SCALE-GROWTH-TIMING"),
         (loss_scale.subject("ignores the configured floor"), "SCALE-CONFIGURED-FLOOR"),
-        (schedule.subject("stairs a step late", "exponential"), "SCHED-EXACT-JUMP"),
+        (schedule.subject("saves no step"), "SCHED-RESUME"),
         (schedule.subject("no warmup stays at the start"), "SCHED-EMPTY-PHASE"),
         (noise_scale.subject("averages an overflow"), "NOISE-NONFINITE"),
     ],
