@@ -22,6 +22,7 @@ from stepspec.adapters.subjects import (
     Tensor,
     Unsupported,
 )
+from stepspec.adapters.training import AccumulationSubject, Batch, Progress, StepSubject, TrainingSubject
 from stepspec.reference.parameters import (
     ClipConfig,
     ClipVariant,
@@ -32,6 +33,8 @@ from stepspec.reference.parameters import (
     ScheduleConfig,
     ScheduleVariant,
     Sparse,
+    StepConfig,
+    StepVariant,
 )
 
 __all__ = [
@@ -41,6 +44,8 @@ __all__ = [
     "PADDLE",
     "TENSORFLOW",
     "TORCH",
+    "AccumulationSubject",
+    "Batch",
     "ClipConfig",
     "ClipVariant",
     "Clipped",
@@ -55,6 +60,7 @@ __all__ = [
     "NoiseConfig",
     "NoiseScaleSubject",
     "NoiseVariant",
+    "Progress",
     "Reading",
     "Rejected",
     "Scaler",
@@ -65,9 +71,13 @@ __all__ = [
     "ScheduleSubject",
     "ScheduleVariant",
     "Sparse",
+    "StepConfig",
+    "StepSubject",
+    "StepVariant",
     "Stepped",
     "Subject",
     "Tensor",
+    "TrainingSubject",
     "Unsupported",
     "reuse",
 ]

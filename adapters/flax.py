@@ -1,4 +1,4 @@
-"""flax's `DynamicScale`."""
+"""flax's `DynamicScale`, alone and around an optax optimizer."""
 
 import dataclasses
 from typing import Any
@@ -8,14 +8,35 @@ import jax.numpy as jnp
 from flax import serialization
 from flax.training.dynamic_scale import DynamicScale
 
-from stepspec.adapters import JAX, Domain, LossScaleSubject, Mode, ScalerConfig, ScalerVariant, Stepped, Tensor, reuse
+from stepspec.adapters import (
+    JAX,
+    Domain,
+    LossScaleSubject,
+    Mode,
+    ScalerConfig,
+    ScalerVariant,
+    StepConfig,
+    Stepped,
+    Tensor,
+    reuse,
+)
+from stepspec.adapters.optax.training import under_a_scaler
 
 
-def train_step(scaler: Any, weights: list[Tensor], grads: list[Tensor]) -> Any:
+def differentiate(scaler: Any, weights: list[Tensor], grads: list[Tensor]) -> Any:
     def loss(params: list[Tensor]) -> Tensor:
         return sum((p.astype(g.dtype) * g).astype(jnp.float32).sum() for p, g in zip(params, grads, strict=True))
 
     scaler, finite, _, unscaled = scaler.value_and_grad(loss)(weights)
+    return scaler, unscaled, finite
+
+
+def scaling(config: StepConfig) -> tuple[Any, Any]:
+    return DynamicScale(scale=config.loss_scale, growth_interval=config.growth_interval), differentiate
+
+
+def train_step(scaler: Any, weights: list[Tensor], grads: list[Tensor]) -> Any:
+    scaler, unscaled, finite = differentiate(scaler, weights, grads)
     return scaler, [jnp.where(finite, w - g, w) for w, g in zip(weights, unscaled, strict=True)], ~finite
 
 
@@ -58,5 +79,6 @@ SUBJECTS = [
         dtypes=("float16", "bfloat16", "float32"),
         modes=(Mode("eager", effort=0.2), Mode("jit", compiled=True, effort=0.5)),
         domain=Domain(takes=(*_TAKES, "floor") if _HAS_FLOOR else _TAKES),
-    )
+    ),
+    under_a_scaler("flax.training.dynamic_scale.DynamicScale:step", scaling),
 ]

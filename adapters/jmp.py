@@ -1,23 +1,44 @@
-"""jmp's `DynamicLossScale`."""
+"""jmp's `DynamicLossScale`, alone and around an optax optimizer."""
 
+from importlib.util import find_spec
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import jmp
 
-from stepspec.adapters import JAX, Domain, LossScaleSubject, Mode, ScalerConfig, Stepped, Tensor, reuse
+from stepspec.adapters import (
+    JAX,
+    Domain,
+    LossScaleSubject,
+    Mode,
+    ScalerConfig,
+    StepConfig,
+    Stepped,
+    Subject,
+    Tensor,
+    reuse,
+)
 
 
-def train_step(scaler: Any, weights: list[Tensor], grads: list[Tensor]) -> Any:
+def differentiate(scaler: Any, weights: list[Tensor], grads: list[Tensor]) -> Any:
     def scaled_loss(params: list[Tensor]) -> Tensor:
         terms = [(p.astype(g.dtype) * g).astype(jnp.float32).sum() for p, g in zip(params, grads, strict=True)]
         return scaler.scale(sum(terms))
 
     unscaled = scaler.unscale(jax.grad(scaled_loss)(weights))
     finite = jmp.all_finite(unscaled)
+    return scaler.adjust(finite), unscaled, finite
+
+
+def scaling(config: StepConfig) -> tuple[Any, Any]:
+    return jmp.DynamicLossScale(jnp.float32(config.loss_scale), period=config.growth_interval), differentiate
+
+
+def train_step(scaler: Any, weights: list[Tensor], grads: list[Tensor]) -> Any:
+    scaler, unscaled, finite = differentiate(scaler, weights, grads)
     updated = [w - g for w, g in zip(weights, unscaled, strict=True)]
-    return scaler.adjust(finite), jmp.select_tree(finite, updated, weights), ~finite
+    return scaler, jmp.select_tree(finite, updated, weights), ~finite
 
 
 @reuse
@@ -46,7 +67,7 @@ class Training:
         self.scaler = jax.tree_util.tree_unflatten(jax.tree_util.tree_structure(self.scaler), jax.device_put(saved))
 
 
-SUBJECTS = [
+SUBJECTS: list[Subject] = [
     LossScaleSubject(
         "jmp.DynamicLossScale",
         Training,
@@ -60,3 +81,9 @@ SUBJECTS = [
         ),
     )
 ]
+
+# jmp does not depend on optax.
+if find_spec("optax"):
+    from stepspec.adapters.optax.training import under_a_scaler
+
+    SUBJECTS.append(under_a_scaler("jmp.DynamicLossScale:step", scaling))

@@ -1,4 +1,4 @@
-"""The interface of an adapter: one kind of subject for each area."""
+"""The interface of an adapter: one kind of subject for each piece of a step."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field

@@ -2,14 +2,16 @@
 
 from typing import Any
 
+from stepspec.conformance.accumulation.rules import ACCUMULATION
 from stepspec.conformance.clipping.rules import CLIPPING
 from stepspec.conformance.loss_scale.rules import LOSS_SCALE
 from stepspec.conformance.noise_scale.rules import NOISE_SCALE
 from stepspec.conformance.rule import Area, Rule
 from stepspec.conformance.schedule.rules import SCHEDULE
 from stepspec.conformance.spec import Statement, statements
+from stepspec.conformance.step.rules import STEP
 
-_ALL: list[Area[Any, Any]] = [CLIPPING, LOSS_SCALE, SCHEDULE, NOISE_SCALE]
+_ALL: list[Area[Any, Any]] = [CLIPPING, LOSS_SCALE, SCHEDULE, NOISE_SCALE, ACCUMULATION, STEP]
 
 AREAS: dict[str, Area[Any, Any]] = {area.name: area for area in _ALL}
 RULES: dict[str, Rule[Any, Any]] = {rule.id: rule for area in _ALL for rule in area.rules}

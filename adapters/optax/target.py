@@ -1,5 +1,5 @@
 """All of optax's subjects."""
 
-from stepspec.adapters.optax import clipping, schedule
+from stepspec.adapters.optax import clipping, schedule, training
 
-SUBJECTS = [*clipping.SUBJECTS, *schedule.SUBJECTS]
+SUBJECTS = [*clipping.SUBJECTS, *schedule.SUBJECTS, *training.SUBJECTS]

@@ -7,7 +7,7 @@ import textwrap
 from functools import partial
 from typing import Any
 
-from stepspec.adapters import MicroBatch, Sparse
+from stepspec.adapters import Batch, MicroBatch, Sparse
 from stepspec.conformance.catalog import area_of, statement_of
 from stepspec.conformance.mismatch import Mismatch
 from stepspec.conformance.repro.extract import Extractor, NoSourceError
@@ -30,8 +30,11 @@ def _assemble(key: Key, setting: Setting[Any], config: Any, mismatch: Mismatch) 
     function = entry.func if isinstance(entry, partial) else entry
     built_in = getattr(function, "__module__", "").startswith("stepspec.adapters.")
 
+    # Where the adapter runs the whole loop itself, only it knows which methods it calls.
+    drives_methods = subject.area in ("loss-scale", "schedule")
+
     def simplify(statement: Any) -> Any:
-        statement = Undecorate(body).visit(statement)
+        statement = Undecorate(body if drives_methods else None).visit(statement)
         return ast.fix_missing_locations(Specialise(config, key.mode).visit(statement) if built_in else statement)
 
     extractor = Extractor(simplify)
@@ -39,8 +42,8 @@ def _assemble(key: Key, setting: Setting[Any], config: Any, mismatch: Mismatch) 
     body = body.replace(
         "SUBJECT(", f"{extractor.expression(function)}({''.join(f'{argument}, ' for argument in bound)}"
     )
-    for record in (MicroBatch, Sparse):
-        if f"{record.__name__}(" in body:
+    for record in (Batch, MicroBatch, Sparse):
+        if re.search(rf"\b{record.__name__}\(", body):
             extractor.expression(record)
     if not built_in:
         body = f"config = {extractor.expression(config)}\nmode = {key.mode!r}\n{body}"

@@ -12,8 +12,8 @@ _OPTIONAL_METHODS = ("save", "load", "load_at", "seek")
 class Undecorate(ast.NodeTransformer):
     """Drops what does not run: docstrings, annotations, `@reuse`, and optional methods that `body` never calls."""
 
-    def __init__(self, body: str):
-        self.unused = {name for name in _OPTIONAL_METHODS if f".{name}(" not in body}
+    def __init__(self, body: str | None):
+        self.unused = {name for name in _OPTIONAL_METHODS if body is not None and f".{name}(" not in body}
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
         node.body = [item for item in node.body if getattr(item, "name", None) not in self.unused]

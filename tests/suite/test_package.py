@@ -36,7 +36,10 @@ def wheel(tmp_path_factory):
 
 
 def test_the_reference_needs_numpy_and_ml_dtypes_alone():
-    modules = [f"stepspec.reference.{name}" for name in ("clipping", "loss_scale", "schedule", "noise_scale")]
+    modules = [
+        f"stepspec.reference.{name}"
+        for name in ("clipping", "loss_scale", "schedule", "noise_scale", "accumulation", "step")
+    ]
     assert imported_by(*modules) - imported_by("numpy", "ml_dtypes") == {"stepspec"} - imported_by("numpy")
 
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from miniatures import clipping, loss_scale, noise_scale, schedule
+from miniatures import clipping, loss_scale, noise_scale, schedule, training
 from stepspec.conformance.catalog import AREAS, RULES
 from support import WITHOUT_STEPSPEC, judge, python
 
-MINIATURES = (clipping, loss_scale, schedule, noise_scale)
+MINIATURES = (clipping, loss_scale, schedule, noise_scale, training)
 FAULTS = [
     pytest.param(module.subject(fault, **options), rule, dtype, id=f"{rule}: {fault or options}")
     for module in MINIATURES
@@ -35,8 +35,9 @@ def test_the_rule_catches_the_fault(faulty, rule, dtype, tmp_path):
     assert outcome.stderr.splitlines()[-1].startswith(expected_error), outcome.stderr
 
 
-@pytest.mark.parametrize("subject", CORRECT, ids=lambda subject: subject.name)
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize(
+    ("subject", "dtype"), [pytest.param(s, d, id=f"{s.name} {d}") for s in CORRECT for d in s.dtypes]
+)
 def test_a_correct_implementation_breaks_no_rule(subject, dtype):
     results = results_of(subject, dtype)
     assert [

@@ -6,12 +6,14 @@ from dataclasses import fields
 
 import pytest
 
-from miniatures import clipping, loss_scale, noise_scale, schedule
+from miniatures import clipping, loss_scale, noise_scale, schedule, training
 from stepspec.conformance.catalog import AREAS
 from stepspec.conformance.spec import prose, statements
 
 VARIANTS = {
-    module.CORRECT[0].area: module.CORRECT[0].variant for module in (clipping, loss_scale, schedule, noise_scale)
+    subject.area: subject.variant
+    for module in (clipping, loss_scale, schedule, noise_scale, training)
+    for subject in module.CORRECT
 }
 
 pytestmark = pytest.mark.parametrize("area", AREAS)

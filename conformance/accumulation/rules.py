@@ -1,0 +1,119 @@
+"""The accumulation rules, in the order of `spec/accumulation.md`."""
+
+from functools import partial
+
+from hypothesis import strategies as st
+
+from stepspec.adapters import StepConfig, TrainingSubject
+from stepspec.conformance.accumulation import edges
+from stepspec.conformance.accumulation.edges import ADAMW, AVERAGED, CLIPPED, MOMENTUM, SCHEDULED, THREE, TWO
+from stepspec.conformance.rule import Area, Rule, needs
+from stepspec.conformance.training import checks
+from stepspec.conformance.training.case import Micro, TrainCase, describe, fit
+from stepspec.conformance.training.coverage import covers
+from stepspec.conformance.training.strategies import over
+
+_AnyDType = partial(Rule[TrainingSubject, TrainCase], effort=0.5)
+_Float32 = partial(_AnyDType, dtypes=("float32",))
+_accumulating = partial(covers, "accumulates")
+_NEEDS_OPTIMIZERS = needs("optimizer", "choice of optimizer")
+_LARGE_PAIRS = st.lists(st.builds(Micro, st.sampled_from([40000.0, 60000.0, 300.0])), min_size=2, max_size=2)
+
+_RULES = (
+    _AnyDType("ACC-BIG-BATCH", checks.updates, edges.big_batch, over(TWO, THREE), _accumulating(), effort=1.0),
+    _Float32(
+        "ACC-MID-WINDOW", checks.mid_window, edges.mid_window, over(THREE, ADAMW), _accumulating(allowed=("stateful",))
+    ),
+    _Float32("ACC-SINGLE", checks.single, edges.single, over(StepConfig()), covers()),
+    _Float32(
+        "ACC-SIZES",
+        checks.updates,
+        edges.sizes,
+        over(TWO, THREE, traits=("sizes",)),
+        _accumulating("sizes"),
+        lambda subject: None if subject.takes_sizes else "it cannot be told the size of a micro-batch",
+    ),
+    _Float32(
+        "ACC-SHORT-WINDOW",
+        checks.weights,
+        edges.short_window,
+        over(TWO, THREE, traits=("short-window",)),
+        _accumulating("short-window"),
+    ),
+    _Float32(
+        "ACC-NONFINITE",
+        checks.weights,
+        edges.nonfinite,
+        over(TWO, THREE, traits=("overflow",)),
+        _accumulating("overflow"),
+    ),
+    _AnyDType(
+        "ACC-LONG-WINDOW",
+        checks.updates,
+        edges.long_window,
+        over(StepConfig(accumulate=320)),
+        _accumulating("long"),
+        dtypes=("bfloat16",),
+        effort=0.02,
+    ),
+    _AnyDType(
+        "ACC-HALF-RANGE",
+        checks.weights,
+        edges.half_range,
+        lambda setting: _LARGE_PAIRS.map(lambda pair: TrainCase(TWO, tuple(pair))),
+        _accumulating("range"),
+        lambda subject: "it sums, and the sum does not fit" if subject.variant.reduction == "sum" else None,
+        dtypes=("float16",),
+    ),
+    _AnyDType(
+        "ACC-MIXED-DTYPES",
+        checks.updates,
+        edges.mixed_dtypes,
+        over(TWO, mixed=True),
+        _accumulating("mixed"),
+        dtypes=("float16", "bfloat16"),
+    ),
+    _Float32(
+        "ACC-CLIP-ONCE",
+        checks.updates,
+        edges.clip_once,
+        over(CLIPPED),
+        _accumulating("clips"),
+        needs("clip_norm", "clipping"),
+    ),
+    _Float32(
+        "ACC-SCHEDULE-ONCE",
+        checks.updates,
+        edges.schedule_once,
+        over(SCHEDULED),
+        _accumulating("schedule"),
+        needs("rate_factor", "schedule"),
+    ),
+    _Float32(
+        "ACC-OPTIMIZER-ONCE",
+        checks.updates,
+        edges.optimizer_once,
+        over(MOMENTUM, ADAMW),
+        _accumulating("stateful"),
+        _NEEDS_OPTIMIZERS,
+    ),
+    _Float32(
+        "ACC-AVERAGE-ONCE",
+        checks.average,
+        edges.average_once,
+        over(AVERAGED),
+        _accumulating("average"),
+        needs("average", "weight averaging"),
+    ),
+    _Float32(
+        "ACC-RESUME",
+        checks.weights,
+        edges.resume,
+        over(MOMENTUM, THREE, traits=("resume",)),
+        _accumulating("resume", allowed=("stateful",)),
+        lambda subject: "no way to save it" if subject.resumes == "never" else None,
+        effort=0.2,
+    ),
+)
+
+ACCUMULATION = Area("accumulation", TrainCase, _RULES, describe, lambda subject: subject.train, checks.FACTS, fit)

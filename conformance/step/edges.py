@@ -1,0 +1,82 @@
+"""The named edge cases of each step rule. The first of each is the one that `quick` keeps in slow modes."""
+
+import math
+from dataclasses import replace
+
+from stepspec.adapters import StepConfig
+from stepspec.conformance.training.case import OVERFLOW, Micro, TrainCase, TrainSetting, history
+
+Edges = dict[str, TrainCase]
+
+SCALED = StepConfig(loss_scale=1024.0, growth_interval=2)
+ACCUMULATING, CLIPPED, SCHEDULED = (
+    replace(SCALED, accumulate=2),
+    replace(SCALED, clip_norm=1.0),
+    replace(SCALED, rate_factor=0.5),
+)
+MOMENTUM, ADAMW = replace(SCALED, optimizer="momentum"), replace(SCALED, optimizer="adamw", rate=0.25)
+SHARED = StepConfig(loss_scale=1024.0, optimizers=2)
+FROZEN = replace(ADAMW, rate=0.0)
+EVERYTHING = replace(ADAMW, accumulate=2, rate_factor=0.5, clip_norm=1.0)
+
+_CLEAN = history(1, 3, 0.5, 4, 2, 0.25)
+_SKIPS = history(1, OVERFLOW, 3, Micro(poison=math.nan, position=2), OVERFLOW, 0.5, 2, 1)
+
+
+def update(setting: TrainSetting) -> Edges:
+    return {"through growth": TrainCase(SCALED, _CLEAN), "accumulating": TrainCase(ACCUMULATING, _CLEAN)}
+
+
+def clip_unscaled(setting: TrainSetting) -> Edges:
+    return {
+        "above and below": TrainCase(CLIPPED, _CLEAN),
+        "accumulating": TrainCase(replace(CLIPPED, accumulate=2), _CLEAN),
+    }
+
+
+def no_trace(setting: TrainSetting) -> Edges:
+    return {
+        "first, with momentum": TrainCase(MOMENTUM, history(OVERFLOW, 1, 3)),
+        "first, with AdamW": TrainCase(ADAMW, history(OVERFLOW, 1, 3), start=1.0),
+        "later, with momentum": TrainCase(MOMENTUM, _SKIPS),
+        "later, with AdamW": TrainCase(ADAMW, _SKIPS, start=1.0),
+        "under clipping": TrainCase(CLIPPED, _SKIPS),
+    }
+
+
+def overflow_in_window(setting: TrainSetting) -> Edges:
+    return {
+        "first in its window": TrainCase(ACCUMULATING, history(OVERFLOW, 1, 3, 0.5, 2, 1)),
+        "last in its window": TrainCase(ACCUMULATING, history(1, OVERFLOW, 3, 0.5, 2, 1)),
+    }
+
+
+def skips(setting: TrainSetting) -> Edges:
+    return {"three skips": TrainCase(SCALED, _SKIPS), "accumulating": TrainCase(ACCUMULATING, _SKIPS)}
+
+
+def schedule(setting: TrainSetting) -> Edges:
+    return {"three skips": TrainCase(SCHEDULED, _SKIPS)}
+
+
+def shared_scaler(setting: TrainSetting) -> Edges:
+    return {
+        f"the {name} overflows": TrainCase(SHARED, history(1, replace(OVERFLOW, position=position), 3))
+        for name, position in (("first", 0), ("second", 2))
+    }
+
+
+def zero_rate(setting: TrainSetting) -> Edges:
+    return {
+        "AdamW": TrainCase(FROZEN, _CLEAN, start=1.5),
+        "momentum": TrainCase(replace(MOMENTUM, rate=0.0), _CLEAN, start=1.5),
+    }
+
+
+def resume(setting: TrainSetting) -> Edges:
+    return {
+        "between windows": TrainCase(
+            EVERYTHING, history(1, 3, OVERFLOW, OVERFLOW, Micro(0.5, resume=True), 0.25, 2, 1), start=1.0
+        ),
+        "within a window": TrainCase(EVERYTHING, history(1, 3, 0.25, Micro(0.5, resume=True), 2, 1), start=1.0),
+    }

@@ -1,0 +1,118 @@
+"""The step rules, in the order of `spec/step.md`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from stepspec.adapters import TrainingSubject
+from stepspec.conformance.rule import Area, Rule, needs
+from stepspec.conformance.step import edges
+from stepspec.conformance.step.edges import (
+    ACCUMULATING,
+    ADAMW,
+    CLIPPED,
+    EVERYTHING,
+    FROZEN,
+    MOMENTUM,
+    SCALED,
+    SCHEDULED,
+    SHARED,
+)
+from stepspec.conformance.training import checks
+from stepspec.conformance.training.case import TrainCase, describe, fit
+from stepspec.conformance.training.coverage import covers
+from stepspec.conformance.training.strategies import over
+
+_StepRule = partial(Rule[TrainingSubject, TrainCase], dtypes=("float32",), effort=0.5)
+_overflowing = partial(over, traits=("overflow",))
+_SKIPPING = covers("overflow", allowed=("accumulates",))
+
+
+def _needs_report(name: str, feature: str) -> Callable[[TrainingSubject], str | None]:
+    return lambda subject: None if name in subject.reports else f"it reports no {feature}"
+
+
+_RULES = (
+    _StepRule(
+        "STEP-UPDATE",
+        checks.weights,
+        edges.update,
+        over(SCALED, ACCUMULATING),
+        covers(allowed=("accumulates",)),
+        effort=1.0,
+    ),
+    _StepRule(
+        "STEP-CLIP-UNSCALED",
+        checks.weights,
+        edges.clip_unscaled,
+        over(CLIPPED, replace(CLIPPED, accumulate=2)),
+        covers("clips", allowed=("accumulates",)),
+        needs("clip_norm", "clipping"),
+    ),
+    _StepRule(
+        "STEP-SKIP-NO-TRACE",
+        checks.weights,
+        edges.no_trace,
+        _overflowing(MOMENTUM, ADAMW),
+        covers("overflow", allowed=("stateful", "clips")),
+    ),
+    _StepRule(
+        "STEP-OVERFLOW-IN-WINDOW",
+        checks.weights,
+        edges.overflow_in_window,
+        _overflowing(ACCUMULATING),
+        covers("overflow", "accumulates"),
+        needs("accumulate", "accumulation"),
+    ),
+    _StepRule(
+        "STEP-SKIP-REPORTED",
+        checks.skip_reported,
+        edges.skips,
+        _overflowing(SCALED, ACCUMULATING),
+        _SKIPPING,
+        _needs_report("skipped", "skips"),
+    ),
+    _StepRule(
+        "STEP-COUNTER",
+        checks.counter,
+        edges.skips,
+        _overflowing(SCALED, ACCUMULATING),
+        _SKIPPING,
+        _needs_report("counter", "step count"),
+    ),
+    _StepRule(
+        "STEP-SCHEDULE",
+        checks.weights,
+        edges.schedule,
+        _overflowing(SCHEDULED),
+        covers("overflow", "schedule"),
+        needs("rate_factor", "schedule"),
+    ),
+    _StepRule(
+        "STEP-SHARED-SCALER",
+        checks.shared_scaler,
+        edges.shared_scaler,
+        _overflowing(SHARED),
+        covers("overflow", "shared"),
+        needs("optimizers", "second optimizer"),
+    ),
+    _StepRule(
+        "STEP-ZERO-RATE",
+        checks.weights,
+        edges.zero_rate,
+        over(FROZEN, start=1.5),
+        covers("zero-rate", allowed=("stateful",)),
+        effort=0.2,
+    ),
+    _StepRule(
+        "STEP-RESUME",
+        checks.weights,
+        edges.resume,
+        over(EVERYTHING, MOMENTUM, traits=("resume",)),
+        covers("resume", allowed=("accumulates", "stateful", "schedule", "clips", "overflow")),
+        lambda subject: "no way to save it" if subject.resumes == "never" else None,
+        effort=0.2,
+    ),
+)
+
+STEP = Area("step", TrainCase, _RULES, describe, lambda subject: subject.train, checks.FACTS, fit)

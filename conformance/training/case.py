@@ -1,0 +1,92 @@
+"""A training case: a config and a history of micro-batches."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from stepspec.adapters import StepConfig, TrainingSubject
+from stepspec.conformance.rule import fit_config
+from stepspec.conformance.setting import Setting
+from stepspec.conformance.text import config_text, number
+from stepspec.reference.formats import Array, DType
+from stepspec.reference.rounding import round_to
+
+TrainSetting: TypeAlias = Setting[TrainingSubject]
+
+# Every gradient is a positive multiple of this, so that no sum of them cancels.
+PATTERN = (0.75, -1.0, 0.5)
+
+
+@dataclass(frozen=True)
+class Micro:
+    """`copies` micro-batches of `size` examples, whose gradient is `times` the pattern, with `poison` at `position`.
+
+    `resume` and `zero_weights` are as in `Batch`.
+    """
+
+    times: float = 1.0
+    size: int = 1
+    poison: float | None = None
+    position: int = 0
+    copies: int = 1
+    resume: bool = False
+    zero_weights: bool = False
+
+    @property
+    def gradient(self) -> Array:
+        values: Array = self.times * np.array(PATTERN)
+        if self.poison is not None:
+            values[self.position % values.size] = self.poison
+        return values
+
+
+@dataclass(frozen=True)
+class TrainCase:
+    """Every weight starts at `start`. If `mixed`, the second of the two leaves is float32."""
+
+    config: StepConfig
+    history: tuple[Micro, ...]
+    start: float = 0.0
+    mixed: bool = False
+
+    def each_batch(self) -> list[Micro]:
+        return [micro for micro in self.history for _ in range(micro.copies)]
+
+    def leaf_dtypes(self, dtype: DType) -> tuple[DType, DType]:
+        return dtype, "float32" if self.mixed else dtype
+
+    def leaves(self, vector: Array, dtype: DType) -> list[Array]:
+        return list(map(round_to, (vector[:2], vector[2:]), self.leaf_dtypes(dtype)))
+
+    def first_weights(self, dtype: DType) -> list[Array]:
+        return self.leaves(np.full(len(PATTERN), self.start), dtype)
+
+
+OVERFLOW = Micro(poison=math.inf)
+
+
+def history(*entries: float | Micro) -> tuple[Micro, ...]:
+    return tuple(entry if isinstance(entry, Micro) else Micro(float(entry)) for entry in entries)
+
+
+def fit(setting: TrainSetting, case: TrainCase) -> TrainCase | None:
+    if setting.subject.variant.overflow != "propagate":
+        case = replace(case, history=tuple(replace(micro, zero_weights=False) for micro in case.history))
+    fitted: TrainCase | None = fit_config(setting, case)
+    return fitted
+
+
+def describe(case: TrainCase) -> list[str]:
+    lines = [config_text(case.config, always=("accumulate", "optimizer"))]
+    lines.append(f"gradients, as multiples of {list(PATTERN)}: {', '.join(map(_describe_micro, case.history))}")
+    lines += [f"weights start at {number(case.start)}"] * bool(case.start)
+    return lines + ["the last weight is float32"] * case.mixed
+
+
+def _describe_micro(micro: Micro) -> str:
+    words = ["(save and restore)"] * micro.resume + ["(zero the weights)"] * micro.zero_weights
+    words += [f"{micro.copies} times"] * (micro.copies > 1)
+    words.append(number(micro.times) if micro.poison is None else f"{micro.poison} at index {micro.position}")
+    return " ".join(words + [f"of {micro.size} examples"] * (micro.size != 1))

@@ -1,0 +1,144 @@
+"""The checks of a training loop. Each follows the reference micro-batch by micro-batch, to the first departure."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from stepspec.conformance.errors import AdapterError
+from stepspec.conformance.mismatch import Facts, Interval, Mismatch, compare, outliers, raised
+from stepspec.conformance.training.case import TrainCase, TrainSetting
+from stepspec.conformance.training.expected import Expected, expected_steps
+from stepspec.conformance.training.observe import Seen, element_source, observe, script
+from stepspec.reference.formats import Array
+
+FACTS = ("batch", "accumulate", "overflows", "first_overflow", "momentum", "adamw", "largest")
+
+
+@dataclass(frozen=True)
+class _Moment:
+    """One micro-batch. `spoilt` says that a NaN has been let through, and the weights not yet reloaded."""
+
+    setting: TrainSetting
+    case: TrainCase
+    index: int
+    before: Array
+    seen: Seen
+    expected: Expected
+    spoilt: bool
+
+    def array(self, name: str, observed: Array, centre: Array, slack: Array) -> Iterator[Mismatch]:
+        for (at,) in outliers(observed, centre - slack, centre + slack):
+            what, acceptable = f"element {at} of the {name}", Interval.around(centre[at], slack[at])
+            yield from self.number(what, observed[at], acceptable, element_source(name, at))
+
+    def number(self, what: str, observed: float, acceptable: Interval, source: str) -> Iterator[Mismatch]:
+        details = _facts(self.case, self.index), partial(script, self.setting, self.case, self.index, source)
+        return compare(f"{what} after micro-batch {self.index + 1}", observed, acceptable, *details)
+
+    def reported(self, name: str, expected: float) -> Iterator[Mismatch]:
+        return self.number(
+            f"the reported {name}", self.seen.numbers[name], Interval(expected, expected), f"float(result.{name})"
+        )
+
+
+def weights(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
+    return _follow(setting, case, _weights)
+
+
+def updates(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
+    return _follow(
+        setting, case, lambda moment: _weights(moment) if moment.expected.state.outcome != "waiting" else iter(())
+    )
+
+
+def mid_window(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
+    return _follow(
+        setting, case, lambda moment: _weights(moment) if moment.expected.state.outcome == "waiting" else iter(())
+    )
+
+
+def single(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
+    return _follow(setting, case, _weights, may_refuse=True)
+
+
+def average(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
+    def compare_average(moment: _Moment) -> Iterator[Mismatch]:
+        state = moment.expected.state
+        if state.outcome == "updated" and state.average is not None:
+            if moment.seen.average is None:
+                raise AdapterError("the subject takes `average`, but its Progress has none")
+            yield from moment.array(
+                "average", moment.seen.average, np.concatenate(state.average), state.updates * moment.expected.slack
+            )
+
+    return _follow(setting, case, compare_average)
+
+
+def skip_reported(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
+    def compare_flag(moment: _Moment) -> Iterator[Mismatch]:
+        if (outcome := moment.expected.state.outcome) != "waiting":
+            yield from (
+                replace(wrong, symptom="wrong-flag") for wrong in moment.reported("skipped", outcome == "skipped")
+            )
+
+    return _follow(setting, case, compare_flag)
+
+
+def counter(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
+    counts = setting.subject.variant.counter
+    return _follow(setting, case, lambda moment: moment.reported("counter", getattr(moment.expected.state, counts)))
+
+
+def shared_scaler(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
+    def compare_scale(moment: _Moment) -> Iterator[Mismatch]:
+        yield from _weights(moment)
+        if "scale" in setting.subject.reports and case.config.loss_scale is not None:
+            overflows = _facts(case, moment.index)["overflows"]
+            yield from moment.reported("scale", case.config.loss_scale / 2**overflows)
+
+    return _follow(setting, case, compare_scale)
+
+
+def _weights(moment: _Moment) -> Iterator[Mismatch]:
+    """Each update is taken from the weights that were observed before it, so that rounding does not add up."""
+    if not moment.spoilt:
+        yield from moment.array(
+            "weights", moment.seen.weights, moment.before + moment.expected.change, moment.expected.slack
+        )
+
+
+def _follow(
+    setting: TrainSetting, case: TrainCase, judge: Callable[[_Moment], Iterator[Mismatch]], may_refuse: bool = False
+) -> Iterator[Mismatch]:
+    trace, spoilt = observe(setting, case), False
+    before = np.concatenate([leaf.astype(np.float64) for leaf in case.first_weights(setting.dtype)])
+    steps = zip(case.each_batch(), trace.each, expected_steps(setting, case), strict=False)
+    for index, (micro, seen, expected) in enumerate(steps):
+        if micro.zero_weights:
+            before, spoilt = np.zeros_like(before), False
+        spoilt = spoilt or (micro.poison is not None and setting.subject.variant.overflow == "propagate")
+        if mismatches := list(judge(_Moment(setting, case, index, before, seen, expected, spoilt))):
+            yield from mismatches
+            return
+        before = seen.weights
+    if trace.error is not None and not (may_refuse and not trace.each and setting.rejected(trace.error)):
+        index = len(trace.each)
+        yield raised(
+            trace.error, f"micro-batch {index + 1}", _facts(case, index), partial(script, setting, case, index)
+        )
+
+
+def _facts(case: TrainCase, index: int) -> Facts:
+    batches = case.each_batch()[: index + 1]
+    overflows = [number for number, micro in enumerate(batches, 1) if micro.poison is not None]
+    return {
+        "batch": index + 1,
+        "accumulate": case.config.accumulate,
+        "overflows": len(overflows),
+        "first_overflow": min(overflows, default=0),
+        "momentum": case.config.optimizer == "momentum",
+        "adamw": case.config.optimizer == "adamw",
+        "largest": max(micro.times for micro in batches),
+    }

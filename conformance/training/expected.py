@@ -1,0 +1,62 @@
+"""What the reference says of each micro-batch, and the tolerance that `spec/accumulation.md` derives."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stepspec.conformance.training.case import TrainCase, TrainSetting
+from stepspec.reference import step as reference
+from stepspec.reference.formats import FLOAT32, Array
+
+MOST_ORDINARY_MICRO_BATCHES = 4
+STORED_ROUNDINGS = 6
+WORKING_ROUNDINGS = 24
+CLIPPING_EPS = 1e-6
+
+
+@dataclass(frozen=True)
+class Expected:
+    """`states` has an item for each optimizer. The arrays are flat, and `change` is NaN where a NaN was applied."""
+
+    states: tuple[reference.StepState, ...]
+    change: Array
+    slack: Array
+
+    @property
+    def state(self) -> reference.StepState:
+        return self.states[0]
+
+
+def expected_steps(setting: TrainSetting, case: TrainCase) -> Iterator[Expected]:
+    """Optimizers that share a scaler share nothing else, so each is followed alone."""
+    shares = [slice(0, 2)] if case.config.optimizers == 1 else [slice(0, 1), slice(1, 2)]
+    states = [reference.initial_state(case.first_weights(setting.dtype)[share]) for share in shares]
+    batches = case.each_batch()
+    for index, micro in enumerate(batches):
+        if micro.zero_weights:
+            states = [replace(state, weights=tuple(map(np.zeros_like, state.weights))) for state in states]
+        before, grads = _weights(states), case.leaves(micro.gradient, setting.dtype)
+        states = [
+            reference.feed(
+                state, grads[share], case.config, setting.subject.variant, micro.size, index == len(batches) - 1
+            )
+            for state, share in zip(states, shares, strict=True)
+        ]
+        with np.errstate(invalid="ignore"):
+            change = _weights(states) - before
+            yield Expected(tuple(states), change, _slack(setting, case, change, _weights(states)))
+
+
+def _slack(setting: TrainSetting, case: TrainCase, change: Array, weights: Array) -> Array:
+    unit, working, count = setting.format.unit_roundoff, FLOAT32.unit_roundoff, case.config.accumulate
+    relative = (min(count, MOST_ORDINARY_MICRO_BATCHES) + STORED_ROUNDINGS) * unit + (
+        count + WORKING_ROUNDINGS
+    ) * working
+    relative += CLIPPING_EPS * (case.config.clip_norm is not None)
+    slack = np.abs(change) * relative + np.abs(weights) * (2 * unit + WORKING_ROUNDINGS * working)
+    return np.where(change == 0, 0.0, slack)
+
+
+def _weights(states: list[reference.StepState]) -> Array:
+    return np.concatenate([leaf for state in states for leaf in state.weights])

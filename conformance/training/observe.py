@@ -1,0 +1,100 @@
+"""Runs a history through a training loop, and spells the same call for a repro script."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from stepspec.adapters import Batch, Progress, Tensor
+from stepspec.conformance.errors import AdapterError
+from stepspec.conformance.repro.literals import array_literal
+from stepspec.conformance.setting import LibraryRaised, expect_type
+from stepspec.conformance.training.case import Micro, TrainCase, TrainSetting
+from stepspec.reference.clipping import dense
+from stepspec.reference.formats import Array
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The progress after one micro-batch: flat weights, and the numbers that the subject reports, by name."""
+
+    weights: Array
+    average: Array | None
+    numbers: dict[str, float]
+
+
+@dataclass
+class Trace:
+    each: list[Seen] = field(default_factory=list)
+    error: LibraryRaised | None = None
+
+
+def observe(setting: TrainSetting, case: TrainCase) -> Trace:
+    trace, weights = Trace(), [setting.put(leaf) for leaf in case.first_weights(setting.dtype)]
+    batches = [
+        Batch(
+            list(map(setting.put, case.leaves(micro.gradient, setting.dtype))),
+            micro.size,
+            micro.resume,
+            micro.zero_weights,
+        )
+        for micro in case.each_batch()
+    ]
+    try:
+        produced = iter(setting.call(setting.subject.train, case.config, weights, batches, setting.mode.name))
+        # Run to the end, so that the adapter can tidy up.
+        while (returned := setting.call(next, produced, None)) is not None and len(trace.each) <= len(batches):
+            trace.each.append(_seen(setting, expect_type(returned, Progress, "train")))
+    except LibraryRaised as error:
+        trace.error = error
+        return trace
+    if len(trace.each) != len(batches):
+        raise AdapterError("train must give one Progress for each micro-batch")
+    return trace
+
+
+def script(setting: TrainSetting, case: TrainCase, index: int, observed: str | None = None) -> list[str]:
+    """The run up to the micro-batch with this index, whose progress is `result`."""
+    weights = _leaves_source(setting, case, case.first_weights(setting.dtype))
+    lines = [
+        f"batches = [{', '.join(_batch_source(setting, case, micro) for micro in case.history)}]",
+        f"run = iter(SUBJECT(config, {weights}, batches, mode))",
+        f"for _ in range({index + 1}): result = next(run)",
+    ]
+    return [*lines, f"observed = {observed}"] if observed else lines
+
+
+def element_source(name: str, position: int) -> str:
+    return f"float(result.{name}[{position // 2}][{position % 2}])"
+
+
+def _seen(setting: TrainSetting, progress: Progress) -> Seen:
+    numbers = {}
+    for name in setting.subject.reports:
+        if getattr(progress, name, None) is None:
+            raise AdapterError(f"the subject declares that it reports {name!r}, but its Progress has none")
+        numbers[name] = setting.get_number(getattr(progress, name), name)
+    return Seen(
+        _flat(setting, progress.weights),
+        None if progress.average is None else _flat(setting, progress.average),
+        numbers,
+    )
+
+
+def _flat(setting: TrainSetting, leaves: Sequence[Tensor]) -> Array:
+    arrays = [dense(setting.get(leaf, "a weight")) for leaf in leaves]
+    if (shapes := [array.shape for array in arrays]) != [(2,), (1,)]:
+        raise AdapterError(f"train must give weights of the shapes that it was given, not {shapes}")
+    return np.concatenate(arrays)
+
+
+def _batch_source(setting: TrainSetting, case: TrainCase, micro: Micro) -> str:
+    grads = _leaves_source(setting, case, case.leaves(micro.gradient, setting.dtype))
+    options = [f"size={micro.size}"] * (micro.size != 1) + ["resume=True"] * micro.resume
+    batch = f"Batch({', '.join([grads, *options, *['zero_weights=True'] * micro.zero_weights])})"
+    return batch if micro.copies == 1 else f"*({batch} for _ in range({micro.copies}))"
+
+
+def _leaves_source(setting: TrainSetting, case: TrainCase, leaves: list[Array]) -> str:
+    sources = map(setting.subject.framework.array_source, map(array_literal, leaves), case.leaf_dtypes(setting.dtype))
+    return f"[{', '.join(sources)}]"

@@ -1,0 +1,35 @@
+"""Gradient accumulation, as `spec/accumulation.md` defines it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from stepspec.reference.formats import Array
+from stepspec.reference.parameters import require, require_count
+from stepspec.reference.rounding import round_to
+
+
+def big_batch(micro_batches: Sequence[Sequence[Array]], sizes: Sequence[int] | None = None) -> list[Array]:
+    """The gradient of the one big batch: the mean of the micro-batches' gradients, weighted by size (default 1).
+
+    Each leaf is rounded once, to the dtype that it has in the first micro-batch. One of size 0 is left out.
+    """
+    sizes = [1] * len(micro_batches) if sizes is None else sizes
+    require(len(sizes) == len(micro_batches), "the number of sizes", len(sizes), str(len(micro_batches)))
+    for size in sizes:
+        require_count("size", size, 0)
+    require(sum(sizes) > 0, "the total size", sum(sizes), "at least 1")
+    counted = [grads for grads, size in zip(micro_batches, sizes, strict=True) if size]
+    weights = [size for size in sizes if size]
+    return [round_to(_weighted_mean(leaves, weights), leaves[0].dtype) for leaves in zip(*counted, strict=True)]
+
+
+def _weighted_mean(leaves: Sequence[Array], sizes: Sequence[int]) -> Array:
+    stacked = np.stack([leaf.astype(np.float64) for leaf in leaves])
+    with np.errstate(under="ignore", invalid="ignore"):
+        # Scaled to at most 1, the terms cannot overflow, and fsum does not cancel.
+        exponent = np.frexp(np.max(np.abs(stacked), axis=0))[1]
+        terms = (np.ldexp(stacked, -exponent).reshape(len(sizes), -1) * np.array(sizes)[:, None]).T.tolist()
+        totals = [math.fsum(column) if all(map(math.isfinite, column)) else sum(column) for column in terms]
+        return np.asarray(np.ldexp(np.reshape(totals, stacked.shape[1:]) / sum(sizes), exponent))
