@@ -44,7 +44,7 @@ def train(config: StepConfig, weights: list[Tensor], batches: list[Batch], mode:
             loop.load(loop.save())
         if batch.zero_weights:
             for variable in loop.variables:
-                variable.assign(keras.ops.zeros_like(variable))
+                variable.assign(keras.ops.zeros(variable.shape, variable.dtype))
         # scale_loss is linear, so this is the backward pass of the scaled loss on every backend.
         loop.apply([loop.optimizer.scale_loss(grad) for grad in batch.grads])
         average = [variable.value * 1 for variable in loop.optimizer.variables if variable.name.endswith("average")]

@@ -35,6 +35,8 @@ FINDINGS = [
         "ZeroDivisionError: float division by zero",
         "peak=0.0",
     ),
+    ("torch", "GradScaler:step", "STEP-SKIP-NO-TRACE", "float32", "fused", math.nan, "inf at index 0, 1, 3"),
+    ("optax", "optax.MultiSteps", "ACC-NONFINITE", "float32", "", math.nan, "nan at index 0"),
     ("gns-pytorch", "compute_gns", "NOISE-UNRESOLVED", "float32", "", 0.0, "[1], [-1]"),
     ("fairscale", "AdaScale", "NOISE-NONFINITE", "float32", "", math.nan, "[inf], [1]"),
 ]
