@@ -20,7 +20,7 @@ FINDINGS = [
     ("flax", "DynamicScale", "SCALE-GROWTH-TIMING", "float32", "", 8.0, "growth_interval=3"),
     ("jmp", "DynamicLossScale", "SCALE-CONFIGURED-FLOOR", "float32", "jit", 4.0, "floor=8.0"),
     ("torch", "GradScaler", "SCALE-RECOVERY", "float16", "", math.nan, "170 with inf"),
-    ("torch", "CosineAnnealingLR", "SCHED-FROZEN-GROUP", "float64", "", 0.0146446609, "other_peaks=(0.0,)"),
+    ("torch", "CosineAnnealingLR", "SCHED-FROZEN-GROUP", "float32", "", 0.0146446609, "other_peaks=(0.0,)"),
     ("keras", "LossScaleOptimizer", "SCALE-RECOVERY", "float16", "", math.nan, "170 with inf"),
     ("keras", "global_clipnorm", "CLIP-INFINITE-THRESHOLD", "float32", "", math.nan, "threshold=inf"),
     ("tensorflow", "tf.clip_by_global_norm", "CLIP-SPARSE", "float32", "", 2.0, "rows [0, 0, 0, 0]"),
