@@ -122,7 +122,7 @@ def read(source: Path | Traversable) -> Baseline:
     if version != FORMAT_VERSION:
         newer = isinstance(version, int) and version > FORMAT_VERSION
         fix = "upgrade stepspec" if newer else f"start it with `format_version = {FORMAT_VERSION}`"
-        raise UsageError(f"the baseline {source} has format version {version}; {fix}")
+        raise UsageError(f"the baseline {source} has format version {version!r}; {fix}")
     try:
         return decode(Baseline, data)
     except DecodeError as error:

@@ -109,7 +109,7 @@ def read(path: Path) -> Report:
     if found != SCHEMA_VERSION:
         newer = isinstance(found, int) and found > SCHEMA_VERSION
         fix = "upgrade stepspec" if newer else "give a file that `stepspec run --json` wrote"
-        raise UsageError(f"the report {path} has schema version {found}; {fix}")
+        raise UsageError(f"the report {path} has schema version {found!r}; {fix}")
     try:
         return decode(Report, data)
     except DecodeError as error:
