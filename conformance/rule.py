@@ -78,3 +78,7 @@ def needs(parameter: str, feature: str) -> Callable[[Any], str | None]:
         return None if parameter in (*domain.takes, *domain.fixed, *domain.tied) else f"no {feature}"
 
     return lacks
+
+
+def lacks_sizes(subject: Any) -> str | None:
+    return None if subject.takes_sizes else "it cannot be told the size of a micro-batch"

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from stepspec.adapters import StepConfig, TrainingSubject
 from stepspec.conformance.accumulation import edges
 from stepspec.conformance.accumulation.edges import ADAMW, AVERAGED, CLIPPED, MOMENTUM, SCHEDULED, THREE, TWO
-from stepspec.conformance.rule import Area, Rule, needs
+from stepspec.conformance.rule import Area, Rule, lacks_sizes, needs
 from stepspec.conformance.training import checks
 from stepspec.conformance.training.case import Micro, TrainCase, describe, fit
-from stepspec.conformance.training.coverage import covers
+from stepspec.conformance.training.coverage import covers, lacks_resume
 from stepspec.conformance.training.strategies import over
 
 _AnyDType = partial(Rule[TrainingSubject, TrainCase], effort=0.5)
@@ -31,7 +31,7 @@ _RULES = (
         edges.sizes,
         over(TWO, THREE, traits=("sizes",)),
         _accumulating("sizes"),
-        lambda subject: None if subject.takes_sizes else "it cannot be told the size of a micro-batch",
+        lacks_sizes,
     ),
     _Float32(
         "ACC-SHORT-WINDOW",
@@ -111,7 +111,7 @@ _RULES = (
         edges.resume,
         over(MOMENTUM, THREE, traits=("resume",)),
         _accumulating("resume", allowed=("stateful",)),
-        lambda subject: "no way to save it" if subject.resumes == "never" else None,
+        lacks_resume,
         effort=0.2,
     ),
 )

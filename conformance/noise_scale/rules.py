@@ -4,7 +4,7 @@ from stepspec.adapters import NoiseScaleSubject
 from stepspec.conformance.noise_scale import checks, edges, strategies
 from stepspec.conformance.noise_scale.case import NoiseCase, describe, fit
 from stepspec.conformance.noise_scale.coverage import covers
-from stepspec.conformance.rule import Area, Rule, needs
+from stepspec.conformance.rule import Area, Rule, lacks_sizes, needs
 
 _NoiseRule = Rule[NoiseScaleSubject, NoiseCase]
 _HISTORY = ("history", "smoothed")
@@ -17,7 +17,7 @@ _RULES = (
         edges.sizes,
         strategies.sizes,
         covers("sizes"),
-        lacks=lambda subject: None if subject.takes_sizes else "it cannot be told the size of a micro-batch",
+        lacks=lacks_sizes,
     ),
     _NoiseRule(
         "NOISE-REPLICAS",

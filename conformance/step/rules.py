@@ -20,7 +20,7 @@ from stepspec.conformance.step.edges import (
 )
 from stepspec.conformance.training import checks
 from stepspec.conformance.training.case import TrainCase, describe, fit
-from stepspec.conformance.training.coverage import covers
+from stepspec.conformance.training.coverage import covers, lacks_resume
 from stepspec.conformance.training.strategies import over
 
 _StepRule = partial(Rule[TrainingSubject, TrainCase], dtypes=("float32",), effort=0.5)
@@ -110,7 +110,7 @@ _RULES = (
         edges.resume,
         over(EVERYTHING, MOMENTUM, traits=("resume",)),
         covers("resume", allowed=("accumulates", "stateful", "schedule", "clips", "overflow")),
-        lambda subject: "no way to save it" if subject.resumes == "never" else None,
+        lacks_resume,
         effort=0.2,
     ),
 )

@@ -1,5 +1,6 @@
 """Which cases each rule about a training loop covers. One cause should fail one rule."""
 
+from stepspec.adapters import TrainingSubject
 from stepspec.conformance.rule import Covers
 from stepspec.conformance.training.case import TrainCase, TrainSetting
 from stepspec.conformance.training.expected import MOST_ORDINARY_MICRO_BATCHES
@@ -37,3 +38,7 @@ def traits(setting: TrainSetting, case: TrainCase) -> set[str]:
 
 def covers(*required: str, allowed: tuple[str, ...] = ()) -> Covers[TrainSetting, TrainCase]:
     return Covers(traits, required, allowed)
+
+
+def lacks_resume(subject: TrainingSubject) -> str | None:
+    return "no way to save it" if subject.resumes == "never" else None
