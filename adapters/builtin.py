@@ -20,8 +20,14 @@ def keras_backend() -> str:
     return os.environ.get("KERAS_BACKEND") or next(installed, "tensorflow")
 
 
+def lightning_package() -> str:
+    """The import name that STEPSPEC_LIGHTNING gives, or else `lightning` unless only the other is installed."""
+    only_the_other = find_spec("pytorch_lightning") and not find_spec("lightning")
+    return os.environ.get("STEPSPEC_LIGHTNING") or ("pytorch_lightning" if only_the_other else "lightning")
+
+
 def builtin_targets() -> dict[str, Builtin]:
-    backend = keras_backend()
+    backend, lightning = keras_backend(), lightning_package()
     return {
         "optax": Builtin("optax.target", ("optax", "jax", "jaxlib"), "optax"),
         "flax": Builtin("flax", ("flax", "jax", "jaxlib"), "flax"),
@@ -30,8 +36,12 @@ def builtin_targets() -> dict[str, Builtin]:
         "tensorflow": Builtin("tensorflow.target", ("tensorflow",), "tensorflow"),
         "keras": Builtin("keras.target", ("keras", backend), f"keras {backend}"),
         "paddle": Builtin("paddle.target", ("paddle",), "paddlepaddle"),
-        "transformers": Builtin("transformers", ("transformers", "torch"), "transformers torch"),
+        "lightning": Builtin("lightning.target", (lightning, "torch"), lightning.replace("_", "-")),
+        "accelerate": Builtin("accelerate.target", ("accelerate", "torch"), "accelerate"),
+        "transformers": Builtin("transformers.target", ("transformers", "torch"), "transformers torch accelerate"),
+        "deepspeed": Builtin("deepspeed.target", ("deepspeed", "torch"), "deepspeed"),
         "megatron": Builtin("megatron.target", ("megatron.core", "torch"), "megatron-core"),
+        "timm": Builtin("timm.target", ("timm", "torch"), "timm"),
         "gns-pytorch": Builtin("gns_pytorch", ("gns_pytorch", "torch"), "gns-pytorch"),
         "fairscale": Builtin("fairscale", ("fairscale", "torch"), "fairscale"),
         "adaptdl": Builtin(

@@ -12,14 +12,17 @@ from stepspec.reference.parameters import StepConfig, StepVariant, require
 class Batch(NamedTuple):
     """A micro-batch of `size` examples whose true gradient is `grads`.
 
-    Before it, `resume` asks for the run to be saved and continued by new objects, and `zero_weights` for the weights
-    to be set to zero, as when they are reloaded after a NaN.
+    Before it, `resume` asks for the run to be saved and continued by new objects; `zero_weights` for the weights to be
+    set to zero, as when they are reloaded after a NaN; and `interlude` for whatever else the loop can do between two
+    micro-batches, such as evaluating and writing a checkpoint. The loop leaves an `absent` one out: it has no loss.
     """
 
     grads: list[Tensor]
     size: int = 1
     resume: bool = False
     zero_weights: bool = False
+    interlude: bool = False
+    absent: bool = False
 
 
 class Progress(NamedTuple):
@@ -40,6 +43,8 @@ class TrainingSubject(Subject):
     """`train(config, weights, batches, mode)` yields the progress after each micro-batch.
 
     `reports` names the fields of `Progress` that it fills beside the weights. `resumes` says where it can be saved.
+    It is given sizes, interludes and absent batches only if it takes them. With `masters`, it keeps a float32 copy of
+    half-precision weights.
     """
 
     config_type = StepConfig
@@ -50,6 +55,9 @@ class TrainingSubject(Subject):
     takes_sizes: bool = False
     reports: tuple[str, ...] = ()
     resumes: Literal["never", "between-windows", "anywhere"] = "never"
+    takes_interludes: bool = False
+    takes_absent: bool = False
+    masters: bool = False
 
 
 @dataclass(frozen=True)

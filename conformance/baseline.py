@@ -59,7 +59,7 @@ class Sighting:
 
 @dataclass(frozen=True)
 class KnownFailure:
-    """One defect. It holds until each package in `fixed_in` has reached the version given there."""
+    """One defect. It holds once each package in `since` has reached its version, until each in `fixed_in` has."""
 
     id: str
     kind: Kind
@@ -68,9 +68,10 @@ class KnownFailure:
     link: str | None = None
     hardware_dependent: bool = False
     fixed_in: dict[str, str] = field(default_factory=dict)
+    since: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for version in self.fixed_in.values():
+        for version in (*self.fixed_in.values(), *self.since.values()):
             Version(version)
 
     @property
@@ -78,10 +79,11 @@ class KnownFailure:
         return Explanation(self.id, self.kind, " ".join(self.reason.split()), self.link)
 
     def holds_for(self, versions: Mapping[str, str]) -> bool:
+        def before(bounds: Mapping[str, str]) -> bool:
+            return any(Version(versions[name]) < Version(bound) for name, bound in bounds.items())
+
         try:
-            return not self.fixed_in or any(
-                Version(versions[name]) < Version(fix) for name, fix in self.fixed_in.items()
-            )
+            return not before(self.since) and (not self.fixed_in or before(self.fixed_in))
         except (KeyError, InvalidVersion):
             return True
 

@@ -17,7 +17,17 @@ from stepspec.conformance.setting import ADAPTER_FILE_MODULE
 from stepspec.conformance.targets import Target
 from stepspec.reference.formats import DType
 
-_REPORTED_IF_IMPORTED = ("numpy", "ml_dtypes", "hypothesis", "jax", "jaxlib", "torch", "tensorflow", "keras")
+_REPORTED_IF_IMPORTED = (
+    "numpy",
+    "ml_dtypes",
+    "hypothesis",
+    "jax",
+    "jaxlib",
+    "torch",
+    "tensorflow",
+    "keras",
+    "accelerate",
+)
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ def worker_environment(device: str) -> dict[str, str]:
     }
     forced = {"KERAS_BACKEND": keras_backend(), "KERAS_TORCH_DEVICE": device.replace("gpu", "cuda")}
     if device == "cpu":
-        forced |= {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
+        forced |= {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
     return defaults | dict(os.environ) | forced
 
 

@@ -13,7 +13,7 @@ ClipKind: TypeAlias = Literal["global-norm", "tensor-norm", "tensor-rms", "value
 UnitAxis: TypeAlias = Literal["first", "last", "last-multihead"]
 Shape: TypeAlias = Literal[
     "constant", "cosine", "linear", "polynomial", "exponential", "inverse-sqrt", "restarts",
-    "one-cycle-cosine", "one-cycle-linear",
+    "one-cycle-cosine", "one-cycle-linear", "one-minus-sqrt", "unknown",
 ]  # fmt: skip
 NoiseStatus: TypeAlias = Literal["ok", "insufficient", "unresolved", "degenerate", "nonfinite"]
 
@@ -164,10 +164,16 @@ class ScheduleConfig:
 
 @dataclass(frozen=True)
 class ScheduleVariant:
-    after_end: Literal["hold", "rebound", "raise"] = "hold"
+    after_end: Literal["hold", "rebound", "raise", "zero"] = "hold"
     zero_peak: Literal["frozen", "rises"] = "frozen"
     group_end: Literal["ratio", "shared"] = "ratio"
     evaluation: Literal["closed-form", "recursive"] = "closed-form"
+    warmup_curve: Literal["linear", "cosine", "logarithmic"] = "linear"
+    warmup_offset: Literal[0, 1, -1] = 0
+    warmup_extra: Literal[0, 1, -1] = 0
+    decay_offset: Literal[0, 1, -1] = 0
+    decay_extra: Literal[0, 1, -1] = 0
+    decay_clock: Literal["phase", "run"] = "phase"
 
     def __post_init__(self) -> None:
         require_choices(self)
@@ -239,6 +245,7 @@ class StepVariant:
     overflow: Literal["drop-window", "drop-micro-batch", "propagate"] = "drop-window"
     schedule_clock: Literal["updates", "attempts", "micro-batches"] = "updates"
     counter: Literal["updates", "attempts"] = "updates"
+    absent_batch: Literal["zero", "uncounted"] = "zero"
 
     def __post_init__(self) -> None:
         require_choices(self)

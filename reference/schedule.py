@@ -7,20 +7,23 @@ need no special care from the caller.
 import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from stepspec.reference.formats import DType
-from stepspec.reference.parameters import ScheduleConfig, ScheduleVariant, require_count
+from stepspec.reference.parameters import ScheduleConfig, ScheduleVariant, require, require_count
 from stepspec.reference.rounding import round_to
 
+Curve: TypeAlias = Literal["polynomial", "cosine", "exponential", "inverse-sqrt", "one-minus-sqrt"]
+
 _DEFAULT = ScheduleVariant()
+_ENDING_IN_ONE_PHASE = ("linear", "polynomial", "cosine", "one-minus-sqrt")
 
 
 @dataclass(frozen=True)
 class Position:
     """A place on a phase that runs from the rate `first` towards `last`; `progress` counts in phase lengths."""
 
-    curve: Literal["polynomial", "cosine", "exponential", "inverse-sqrt"]
+    curve: Curve
     first: float
     last: float
     progress: Fraction = Fraction(0)
@@ -50,14 +53,16 @@ def group_configs(config: ScheduleConfig, variant: ScheduleVariant = _DEFAULT) -
 def locate(config: ScheduleConfig, step: int, variant: ScheduleVariant = _DEFAULT) -> Position:
     """The phase that `step` falls in, and how far along it."""
     require_count("step", step, 0)
+    require(config.shape != "unknown", "shape", config.shape, "one that has a formula")
     step, peak = int(step), config.peak
     end = 0.0 if peak == 0 and variant.zero_peak == "frozen" else config.end
-    if step < config.warmup:
-        ramp: Literal["cosine", "polynomial"] = "cosine" if config.shape == "one-cycle-cosine" else "polynomial"
-        return Position(ramp, config.start, peak, Fraction(step, config.warmup), config.warmup)
-    elapsed = step - config.warmup - config.stable
-    if elapsed < 0 or config.shape == "constant":
+    if config.warmup and step + variant.warmup_offset < config.warmup + variant.warmup_extra:
+        return _on_warmup(config, step, variant)
+    elapsed = step - config.warmup - config.stable + variant.decay_offset
+    if elapsed < max(variant.decay_offset, 0) or config.shape == "constant":
         return Position("polynomial", peak, peak)
+    if variant.decay_clock == "run" and config.shape in _ENDING_IN_ONE_PHASE:
+        elapsed, config = elapsed + config.warmup, replace(config, decay=config.decay + config.warmup)
     if config.shape == "exponential" or config.shape == "inverse-sqrt":
         stairs = config.staircase and config.shape == "exponential"
         periods = Fraction(elapsed // config.decay) if stairs else Fraction(elapsed, config.decay)
@@ -80,6 +85,8 @@ def rate_at(position: Position) -> float:
     remaining, done = float(1 - progress), float(progress)
     if position.curve == "cosine":
         remaining, done = math.sin(math.pi / 2 * remaining) ** 2, math.sin(math.pi / 2 * done) ** 2
+    if position.curve == "one-minus-sqrt":
+        remaining, done = remaining / (1 + math.sqrt(done)), math.sqrt(done)
     if position.power != 1 and remaining > 0:
         logarithm = math.log1p(-done) if done < 0.5 else math.log(remaining)
         remaining, done = math.pow(remaining, position.power), -math.expm1(position.power * logarithm)
@@ -87,14 +94,27 @@ def rate_at(position: Position) -> float:
     return first * remaining + last * done
 
 
+def _on_warmup(config: ScheduleConfig, step: int, variant: ScheduleVariant) -> Position:
+    taken, length = max(step + variant.warmup_offset, 0), max(config.warmup + variant.warmup_extra, 1)
+    progress = Fraction(taken, length)
+    if variant.warmup_curve == "logarithmic" and taken:
+        progress = Fraction(math.log(taken + 1) / math.log(length))
+    curved = config.shape == "one-cycle-cosine" or variant.warmup_curve == "cosine"
+    return Position("cosine" if curved else "polynomial", config.start, config.peak, progress, length)
+
+
 def _on_decay(config: ScheduleConfig, elapsed: int, end: float, variant: ScheduleVariant) -> Position:
-    curve: Literal["cosine", "polynomial"] = "cosine" if config.shape.endswith("cosine") else "polynomial"
+    curve: Curve = "cosine" if config.shape.endswith("cosine") else "polynomial"
+    curve = "one-minus-sqrt" if config.shape == "one-minus-sqrt" else curve
     power = config.power if config.shape in ("cosine", "polynomial") else 1.0
     first, length = config.peak, config.decay
     if config.tail is not None:
         if elapsed < length:
             return Position(curve, first, config.start, Fraction(elapsed, length), length)
         first, length, elapsed = config.start, config.tail, elapsed - length
+    if variant.after_end == "zero" and elapsed - variant.decay_offset >= length:
+        return Position(curve, 0.0, 0.0, Fraction(1))
+    length += variant.decay_extra if length else 0
     if length == 0:
         return Position(curve, first, end, Fraction(1))
     if variant.after_end == "rebound":

@@ -46,16 +46,21 @@ def feed(
     size: int = 1,
     last: bool = False,
 ) -> StepState:
-    """The state after one more micro-batch. `last` says that the data ends with it."""
+    """The state after one more micro-batch. `last` says that the data ends with it.
+
+    One that the loop leaves out has a zero gradient, and the size 0 if it is not counted.
+    """
     grads = _widened(grads)
     if variant.overflow == "drop-micro-batch" and not _finite(grads):
         return replace(state, attempts=state.attempts + 1, outcome="skipped")
     state = replace(state, window=(*state.window, (grads, size)), micro_batches=state.micro_batches + 1)
     if len(state.window) < config.accumulate and not (last and variant.short_window == "flush"):
         return replace(state, outcome="waiting")
+    if not any(size for _, size in state.window):
+        return replace(state, window=(), attempts=state.attempts + 1, outcome="skipped")
     total = big_batch(*zip(*state.window, strict=True))
     if variant.reduction == "sum":
-        total = [leaf * len(state.window) for leaf in total]
+        total = [leaf * sum(size > 0 for _, size in state.window) for leaf in total]
     if variant.overflow == "propagate" or _finite(total):
         state = _update(state, total, config, variant)
     else:

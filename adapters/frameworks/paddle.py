@@ -45,6 +45,9 @@ class Paddle(Framework):
     def array_source(self, values: str, dtype: DType) -> str:
         return f"paddle.to_tensor(np.array({values}, np.{dtype}))"
 
+    def dense_source(self, sparse: str) -> str:
+        return sparse
+
 
 def _name(tensor: Any) -> str:
     return str(tensor.place).removeprefix("Place(").removesuffix(")")

@@ -13,7 +13,7 @@ class Training:
     def __init__(self, config: ScheduleConfig, weight: Tensor, mode: str):
         groups = [{"params": [weight]}, *({"params": [weight.clone()], "max_lr": peak} for peak in config.other_peaks)]
         self.optimizer = torch.optim.SGD(groups)
-        style = "inverse-square-root" if config.shape == "inverse-sqrt" else config.shape
+        style = {"inverse-sqrt": "inverse-square-root", "one-minus-sqrt": "minus_sqrt"}.get(config.shape, config.shape)
         self.scheduler = OptimizerParamScheduler(
             self.optimizer,
             init_lr=config.start,
@@ -22,7 +22,7 @@ class Training:
             lr_warmup_steps=config.warmup,
             # It wants a length even for the styles that have no end.
             lr_decay_steps=2**40 if config.total is None else config.total,
-            lr_decay_style="WSD" if config.stable else style,
+            lr_decay_style="WSD" if config.stable or config.shape == "one-minus-sqrt" else style,
             wsd_decay_steps=config.decay,
             lr_wsd_decay_style=style,
             start_wd=0.0,
@@ -65,6 +65,7 @@ SUBJECTS = [
     _subject("constant", ""),
     _subject("linear", "end stable decay"),
     _subject("cosine", "end stable decay"),
+    _subject("one-minus-sqrt", "end stable decay"),
     # With no warmup it counts from one step, which is a curve of its own.
     _subject("inverse-sqrt", "end", bounds={"warmup": (1, 2**31)}, tied={"decay": lambda c: c.warmup}),
 ]

@@ -7,7 +7,17 @@ from typing import Any
 
 import paddle
 
-from stepspec.adapters import PADDLE, ClipConfig, Clipped, ClippingSubject, ClipVariant, Domain, Tensor, Unsupported
+from stepspec.adapters import (
+    PADDLE,
+    ClipConfig,
+    Clipped,
+    ClippingSubject,
+    ClipVariant,
+    Domain,
+    Sparse,
+    Tensor,
+    Unsupported,
+)
 
 
 def by_global_norm(config: ClipConfig) -> Any:
@@ -25,7 +35,12 @@ def by_value(config: ClipConfig) -> Any:
 def with_gradients(grads: list[Tensor], weights: Iterable[Tensor]) -> list[Tensor]:
     parameters = [paddle.nn.Parameter(weight) for weight in weights]
     for grad, parameter in zip(grads, parameters, strict=True):
-        if grad is not None:
+        if isinstance(grad, Sparse):
+            # A sparse embedding is what gives a gradient as slices.
+            paddle.nn.functional.embedding(paddle.to_tensor(grad.indices), parameter, sparse=True).backward(
+                paddle.to_tensor(grad.values)
+            )
+        elif grad is not None:
             parameter.backward(grad)
     return parameters
 
@@ -65,14 +80,16 @@ def _subject(name: str, call: Callable[..., Clipped], **declared: Any) -> Clippi
 _POSITIVE = Domain(takes=("threshold",), tied={"threshold": lambda c: c.threshold if c.threshold > 0 else 1.0})
 
 SUBJECTS = [
-    _subject("paddle.nn.ClipGradByGlobalNorm", partial(clip_in_sgd, by_global_norm)),
+    _subject("paddle.nn.ClipGradByGlobalNorm", partial(clip_in_sgd, by_global_norm), sparse=True),
     _subject(
         "paddle.nn.ClipGradByNorm",
         partial(clip_in_sgd, by_norm),
         kind="tensor-norm",
+        sparse=True,
         dtypes=("float32",),
         domain=_POSITIVE,
     ),
+    # It is given no sparse gradient, which it reads as a dense one, corrupting the process.
     _subject("paddle.nn.ClipGradByValue", partial(clip_in_sgd, by_value), kind="value", domain=_POSITIVE),
     _subject(
         "paddle.nn.utils.clip_grad_norm_",

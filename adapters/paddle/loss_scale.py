@@ -18,6 +18,16 @@ from stepspec.adapters import (
     Unsupported,
 )
 
+LIFTS_THE_CPU_CHECK = "lifts the check by which the scaler switches itself off on a CPU"
+
+
+def scaled(scaler: Any, loss: Tensor) -> Tensor:
+    with paddle.amp.auto_cast(dtype="float16"):
+        loss = scaler.scale(loss)
+    if not scaler.is_enable():
+        raise Unsupported("GradScaler switches itself off on this device")
+    return loss
+
 
 class Training:
     def __init__(self, config: ScalerConfig, weights: list[Tensor], mode: str):
@@ -36,11 +46,7 @@ class Training:
     def step(self, grads: list[Tensor]) -> Stepped:
         self.optimizer.clear_grad()
         loss = sum((weight * grad).sum() for weight, grad in zip(self.weights, grads, strict=True))
-        with paddle.amp.auto_cast(dtype="float16"):
-            scaled = self.scaler.scale(loss)
-        if not self.scaler.is_enable():
-            raise Unsupported("GradScaler switches itself off on this device")
-        scaled.backward()
+        scaled(self.scaler, loss).backward()
         self.scaler.step(self.optimizer)
         self.scaler.update()
         return Stepped([weight.detach() for weight in self.weights], self.scaler.state_dict()["scale"][0])
@@ -80,7 +86,7 @@ SUBJECTS = [
         "paddle.amp.GradScaler",
         Training,
         ScalerVariant(default_floor=None, hysteresis="consecutive"),
-        shims=("lifts the check by which the scaler switches itself off on a CPU",),
+        shims=(LIFTS_THE_CPU_CHECK,),
         **_COMMON,
     ),
     LossScaleSubject(

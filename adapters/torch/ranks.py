@@ -27,9 +27,10 @@ def model_for(grads: list[Tensor]) -> Any:
     return Model([torch.zeros_like(grad) for grad in grads])
 
 
-def join_group(store: str, rank: int) -> None:
+def join_group(store: str, rank: int, size: int = 2) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    torch.distributed.init_process_group("gloo", store=torch.distributed.FileStore(store, 2), rank=rank, world_size=2)
+    shared = torch.distributed.FileStore(store, size)
+    torch.distributed.init_process_group("gloo", store=shared, rank=rank, world_size=size)
 
 
 @reuse

@@ -80,3 +80,10 @@ def resume(setting: TrainSetting) -> Edges:
         "within a window": TrainCase(MOMENTUM, history(1, 3, 0.5, Micro(4.0, resume=True), 2, 1)),
         "between windows": TrainCase(MOMENTUM, history(1, 3, Micro(0.5, resume=True), 4)),
     }
+
+
+def undisturbed(setting: TrainSetting) -> Edges:
+    return {
+        "within a window": TrainCase(TWO, history(1, Micro(3.0, interlude=True), 0.5, 4)),
+        "between windows": TrainCase(MOMENTUM, history(1, 3, Micro(0.5, interlude=True), 4)),
+    }

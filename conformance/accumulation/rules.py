@@ -107,11 +107,20 @@ _RULES = (
     ),
     _Float32(
         "ACC-RESUME",
-        checks.weights,
+        checks.resume,
         edges.resume,
         over(MOMENTUM, THREE, traits=("resume",)),
         _accumulating("resume", allowed=("stateful",)),
         lacks_resume,
+        effort=0.2,
+    ),
+    _Float32(
+        "ACC-UNDISTURBED",
+        checks.weights,
+        edges.undisturbed,
+        over(MOMENTUM, THREE, traits=("interlude",)),
+        _accumulating("interlude", allowed=("stateful",)),
+        lambda subject: None if subject.takes_interludes else "it does nothing else between micro-batches",
         effort=0.2,
     ),
 )

@@ -57,6 +57,8 @@ class Extractor:
             return
         if isinstance(statement, ast.Import | ast.ImportFrom):
             self._import(module, statement, name)
+        elif isinstance(value, ModuleType) and "import_module(" in ast.unparse(statement):
+            self.imports.add(f"import {value.__name__} as {name}")
         elif self._homes.setdefault(name, module.__name__) != module.__name__:
             raise NoSourceError(f"two modules define {name}")
         elif name not in self.definitions:
@@ -74,6 +76,8 @@ class Extractor:
             self.imports.add(ast.unparse(ast.Import([alias])))
         elif not (statement.module or "").startswith("stepspec.") and statement.level == 0:
             self.imports.add(ast.unparse(ast.ImportFrom(statement.module, [alias], 0)))
+        elif isinstance(getattr(module, name), ModuleType):
+            self._define(sys.modules[statement.module or ""], alias.name)
         elif self.expression(getattr(module, name)) != name:
             raise NoSourceError(f"{name} is imported under another name")
 

@@ -16,7 +16,8 @@ class Undecorate(ast.NodeTransformer):
         self.unused = {name for name in _OPTIONAL_METHODS if body is not None and f".{name}(" not in body}
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
-        node.body = [item for item in node.body if getattr(item, "name", None) not in self.unused]
+        called = {part.attr for part in ast.walk(node) if isinstance(part, ast.Attribute) and _on_self(part)}
+        node.body = [item for item in node.body if getattr(item, "name", None) not in self.unused - called]
         # A dataclass is its annotations.
         kept = [item for item in node.body if isinstance(item, ast.AnnAssign)] if node.decorator_list else []
         node.body = [item for item in node.body if item not in kept]
@@ -95,6 +96,10 @@ class Specialise(ast.NodeTransformer):
         returns = [index for index, statement in enumerate(node.body) if isinstance(statement, ast.Return)]
         node.body = node.body[: returns[0] + 1] if returns else node.body
         return node
+
+
+def _on_self(node: ast.Attribute) -> bool:
+    return isinstance(node.value, ast.Name) and node.value.id == "self"
 
 
 def _folded(node: ast.expr) -> ast.expr:

@@ -9,6 +9,7 @@ from stepspec.conformance.mismatch import Facts, Interval, Mismatch, compare, co
 from stepspec.conformance.schedule.case import ScheduleCase, ScheduleSetting, horizon, jumps, steps_inside
 from stepspec.conformance.schedule.observe import Rates, observe, script
 from stepspec.conformance.schedule.tolerance import acceptable_near_jump, acceptable_rate
+from stepspec.reference.parameters import Shape
 from stepspec.reference.schedule import group_configs
 
 FACTS = (
@@ -77,7 +78,12 @@ def overrun(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
 def exact_jump(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
     count = 24 if case.config.cycle_growth > 1 else 6
     found = jumps(case.config, count, before=LAST_EXACT_STEP if setting.subject.seeks else 400)
-    return _compare(setting, case, observe(setting, case, found), acceptable_rate)
+    steps = [step - setting.subject.variant.decay_offset for step in found]
+    return _compare(setting, case, observe(setting, case, steps), acceptable_rate)
+
+
+def in_range(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    return _compare(setting, case, observe(setting, case, list(range(horizon(case.config)))))
 
 
 def groups(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
@@ -109,7 +115,7 @@ def resume(setting: ScheduleSetting, case: ScheduleCase, from_step: bool = False
             observed, expected = resumed.at[step][index], uninterrupted.at[step][index]
             details = _facts(case, group, step), partial(script, setting, case, step, index, from_step)
             if from_step:
-                low, high = acceptable_rate(setting, group, step)
+                low, high = acceptable_rate(setting, replace(group, shape=_with_a_formula(group.shape)), step)
                 yield from compare(_what(case, step, index), observed, Interval.around(expected, high - low), *details)
             else:
                 yield from compare_exactly(_what(case, step, index), observed, expected, *details)
@@ -119,6 +125,11 @@ def resume(setting: ScheduleSetting, case: ScheduleCase, from_step: bool = False
 
 def resume_from_step(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
     return resume(setting, case, from_step=True)
+
+
+def _with_a_formula(shape: Shape) -> Shape:
+    """A curve that is not known is allowed the rounding of a line."""
+    return "linear" if shape == "unknown" else shape
 
 
 def _steps_past_end(setting: ScheduleSetting, config: ScheduleConfig) -> list[int]:

@@ -14,12 +14,16 @@ def _lacks_an_end(subject: ScheduleSubject) -> str | None:
     return "it has no end" if subject.shape in ("constant", "exponential", "inverse-sqrt") else None
 
 
+def _lacks_a_formula(subject: ScheduleSubject) -> str | None:
+    return "the specification has no formula for its curve" if subject.shape == "unknown" else None
+
+
 def _lacks_jumps(subject: ScheduleSubject) -> str | None:
     return None if subject.shape in ("restarts", "exponential") else "no restarts or stairs"
 
 
 _RULES = (
-    _ScheduleRule("SCHED-VALUE", checks.value, edges.ordinary, strategies.ordinary, covers()),
+    _ScheduleRule("SCHED-VALUE", checks.value, edges.ordinary, strategies.ordinary, covers(), _lacks_a_formula),
     _ScheduleRule(
         "SCHED-ZERO-PEAK", checks.zero_peak, edges.zero_peak, strategies.zero_peak, covers("zero-peak"), effort=0.3
     ),
@@ -65,7 +69,7 @@ _RULES = (
         edges.groups,
         strategies.groups,
         covers("groups", allowed=("frozen-group",)),
-        _NEEDS_GROUPS,
+        lambda subject: _NEEDS_GROUPS(subject) or _lacks_a_formula(subject),
         effort=0.5,
     ),
     _ScheduleRule(
@@ -83,6 +87,7 @@ _RULES = (
         edges.integer_literal,
         strategies.integer_literal,
         covers("integer"),
+        _lacks_a_formula,
         effort=0.15,
     ),
     _ScheduleRule(
@@ -100,6 +105,14 @@ _RULES = (
         strategies.resume,
         covers("resume", allowed=("groups",)),
         effort=0.3,
+    ),
+    _ScheduleRule(
+        "SCHED-IN-RANGE",
+        checks.in_range,
+        edges.ordinary,
+        strategies.ordinary,
+        covers(),
+        lambda subject: None if subject.shape == "unknown" else "SCHED-VALUE holds it to its formula",
     ),
 )
 

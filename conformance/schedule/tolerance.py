@@ -18,6 +18,8 @@ ROUNDINGS_PER_RECURSION = 3
 def acceptable_rate(setting: ScheduleSetting, config: ScheduleConfig, step: int) -> Interval:
     """For a config of one group."""
     variant, unit = setting.subject.variant, _unit_roundoff(setting)
+    if config.shape == "unknown":
+        return _any_rate(setting, config)
     position = locate(config, step, variant)
     roundings = VALUE_ROUNDINGS + (ROUNDINGS_PER_RECURSION * step if variant.evaluation == "recursive" else 0)
     if variant.evaluation == "recursive" and variant.after_end == "rebound" and step > (config.total or step):
@@ -31,6 +33,9 @@ def acceptable_rate(setting: ScheduleSetting, config: ScheduleConfig, step: int)
     slack = size * roundings * unit + max(rates) * setting.format.unit_roundoff
     if config.peak > 0 and min(rates) < setting.format.smallest_normal:
         slack += setting.format.smallest_subnormal if setting.format is FLOAT16 else setting.format.smallest_normal
+    if variant.after_end == "zero" and step == config.total:
+        # Some stop on their last step, and some after it.
+        rates.append(rate_at(locate(config, step, replace(variant, after_end="hold"))))
     return Interval(min(rates) - slack, max(rates) + slack)
 
 
@@ -40,7 +45,8 @@ def acceptable_near_jump(setting: ScheduleSetting, config: ScheduleConfig, step:
     if config.shape != "restarts" and not (config.shape == "exponential" and config.staircase and config.decay > 1):
         return exact
     blur = int(4 * PROGRESS_ROUNDINGS * _unit_roundoff(setting) * step)
-    earlier, later = max(step - 1 - blur, config.warmup + config.stable), step + blur
+    decay_starts = config.warmup + config.stable - setting.subject.variant.decay_offset
+    earlier, later = max(step - 1 - blur, 0, decay_starts), step + blur
     if later <= earlier:
         return exact
     before, after = locate(config, earlier, setting.subject.variant), locate(config, later, setting.subject.variant)
@@ -52,6 +58,12 @@ def acceptable_near_jump(setting: ScheduleSetting, config: ScheduleConfig, step:
     return exact.hull(Interval.around(after.first, slack), Interval.around(after.last, slack))
 
 
+def _any_rate(setting: ScheduleSetting, config: ScheduleConfig) -> Interval:
+    largest = max(config.start, config.peak, config.end)
+    slack = largest * (VALUE_ROUNDINGS * _unit_roundoff(setting) + setting.format.unit_roundoff)
+    return Interval(-slack, largest + slack + (setting.format.smallest_subnormal if largest else 0.0))
+
+
 def _unit_roundoff(setting: ScheduleSetting) -> float:
     """A rate for half-precision weights is computed in float32 or wider."""
     return min(setting.format.unit_roundoff, FLOAT32.unit_roundoff)
@@ -59,7 +71,7 @@ def _unit_roundoff(setting: ScheduleSetting) -> float:
 
 def _rates_nearby(position: Position, step: int, unit: float) -> list[float]:
     """The rates at the position, and at either end of the error in its progress."""
-    bounded = position.curve in ("polynomial", "cosine")
+    bounded = position.curve not in ("exponential", "inverse-sqrt")
     lengths = min(step / position.length, 4.0) if bounded and position.progress == 1 else step / position.length
     error = Fraction(PROGRESS_ROUNDINGS * unit * max(1.0, lengths))
     nearby = (

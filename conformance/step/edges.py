@@ -8,7 +8,8 @@ from stepspec.conformance.training.case import OVERFLOW, Micro, TrainCase, Train
 
 Edges = dict[str, TrainCase]
 
-SCALED = StepConfig(loss_scale=1024.0, growth_interval=2)
+SCALED = StepConfig(loss_scale=1024.0)
+GROWING = replace(SCALED, growth_interval=2)
 ACCUMULATING, CLIPPED, SCHEDULED = (
     replace(SCALED, accumulate=2),
     replace(SCALED, clip_norm=1.0),
@@ -24,13 +25,19 @@ _SKIPS = history(1, OVERFLOW, 3, Micro(poison=math.nan, position=2), OVERFLOW, 0
 
 
 def update(setting: TrainSetting) -> Edges:
-    return {"through growth": TrainCase(SCALED, _CLEAN), "accumulating": TrainCase(ACCUMULATING, _CLEAN)}
+    return {
+        "through growth": TrainCase(GROWING, _CLEAN),
+        "accumulating": TrainCase(replace(GROWING, accumulate=2), _CLEAN),
+        "momentum": TrainCase(MOMENTUM, _CLEAN),
+        "AdamW": TrainCase(ADAMW, _CLEAN, start=1.0),
+    }
 
 
 def clip_unscaled(setting: TrainSetting) -> Edges:
     return {
         "above and below": TrainCase(CLIPPED, _CLEAN),
         "accumulating": TrainCase(replace(CLIPPED, accumulate=2), _CLEAN),
+        "through growth": TrainCase(replace(CLIPPED, growth_interval=2), history(4, 3, 1, 1, 1, 2)),
     }
 
 
@@ -80,3 +87,24 @@ def resume(setting: TrainSetting) -> Edges:
         ),
         "within a window": TrainCase(EVERYTHING, history(1, 3, 0.25, Micro(0.5, resume=True), 2, 1), start=1.0),
     }
+
+
+def absent_batch(setting: TrainSetting) -> Edges:
+    absent = Micro(absent=True)
+    return {
+        "last in its window": TrainCase(ACCUMULATING, history(3, absent, 1, 2)),
+        "first in its window": TrainCase(ACCUMULATING, history(absent, 3, 1, 2)),
+        "between two updates": TrainCase(SCALED, history(1, absent, 2)),
+    }
+
+
+def small_updates(setting: TrainSetting, count: int = 24, resume_at: int | None = None) -> TrainCase:
+    """Each update is a quarter of what it takes to move a half-precision weight."""
+    config = replace(SCALED, rate=setting.format.unit_roundoff / 4)
+    if resume_at is None:
+        return TrainCase(config, (Micro(copies=count),), start=1.25)
+    return TrainCase(config, (Micro(copies=resume_at), Micro(resume=True), Micro(copies=count)), start=1.25)
+
+
+def masters(setting: TrainSetting) -> Edges:
+    return {"small updates": small_updates(setting), "saved between them": small_updates(setting, 8, resume_at=3)}

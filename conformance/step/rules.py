@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from hypothesis import strategies as st
+
 from stepspec.adapters import TrainingSubject
 from stepspec.conformance.rule import Area, Rule, needs
 from stepspec.conformance.step import edges
@@ -13,6 +15,7 @@ from stepspec.conformance.step.edges import (
     CLIPPED,
     EVERYTHING,
     FROZEN,
+    GROWING,
     MOMENTUM,
     SCALED,
     SCHEDULED,
@@ -22,8 +25,10 @@ from stepspec.conformance.training import checks
 from stepspec.conformance.training.case import TrainCase, describe, fit
 from stepspec.conformance.training.coverage import covers, lacks_resume
 from stepspec.conformance.training.strategies import over
+from stepspec.reference.formats import DType
 
-_StepRule = partial(Rule[TrainingSubject, TrainCase], dtypes=("float32",), effort=0.5)
+_HALVES: tuple[DType, ...] = ("float16", "bfloat16")
+_StepRule = partial(Rule[TrainingSubject, TrainCase], dtypes=("float32", *_HALVES), effort=0.5)
 _overflowing = partial(over, traits=("overflow",))
 _SKIPPING = covers("overflow", allowed=("accumulates",))
 
@@ -37,8 +42,8 @@ _RULES = (
         "STEP-UPDATE",
         checks.weights,
         edges.update,
-        over(SCALED, ACCUMULATING),
-        covers(allowed=("accumulates",)),
+        over(GROWING, replace(GROWING, accumulate=2), MOMENTUM, ADAMW),
+        covers(allowed=("accumulates", "stateful")),
         effort=1.0,
     ),
     _StepRule(
@@ -51,7 +56,7 @@ _RULES = (
     ),
     _StepRule(
         "STEP-SKIP-NO-TRACE",
-        checks.weights,
+        checks.no_trace,
         edges.no_trace,
         _overflowing(MOMENTUM, ADAMW),
         covers("overflow", allowed=("stateful", "clips")),
@@ -106,11 +111,31 @@ _RULES = (
     ),
     _StepRule(
         "STEP-RESUME",
-        checks.weights,
+        checks.resume,
         edges.resume,
         over(EVERYTHING, MOMENTUM, traits=("resume",)),
         covers("resume", allowed=("accumulates", "stateful", "schedule", "clips", "overflow")),
         lacks_resume,
+        effort=0.2,
+    ),
+    _StepRule(
+        "STEP-ABSENT-BATCH",
+        checks.weights,
+        edges.absent_batch,
+        over(SCALED, ACCUMULATING, traits=("absent",)),
+        covers("absent", allowed=("accumulates",)),
+        lambda subject: None if subject.takes_absent else "it cannot leave a batch out",
+    ),
+    _StepRule(
+        "STEP-MASTER-WEIGHTS",
+        checks.masters,
+        edges.masters,
+        lambda setting: st.builds(
+            edges.small_updates, st.just(setting), st.integers(8, 40), st.none() | st.integers(1, 7)
+        ),
+        covers(allowed=("resume",)),
+        lambda subject: None if subject.masters else "no float32 master weights",
+        dtypes=_HALVES,
         effort=0.2,
     ),
 )

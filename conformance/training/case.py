@@ -17,13 +17,19 @@ TrainSetting: TypeAlias = Setting[TrainingSubject]
 
 # Every gradient is a positive multiple of this, so that no sum of them cancels.
 PATTERN = (0.75, -1.0, 0.5)
+# Low enough that no history grows it to where a float16 gradient overflows.
+HIGHEST_FLOAT16_SCALE = 64.0
+_FLAG_WORDS = {
+    "resume": "save and restore", "zero_weights": "zero the weights", "interlude": "evaluate and save",
+    "absent": "left out",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Micro:
     """`copies` micro-batches of `size` examples, whose gradient is `times` the pattern, with `poison` at `position`.
 
-    `resume` and `zero_weights` are as in `Batch`.
+    The flags are as in `Batch`.
     """
 
     times: float = 1.0
@@ -33,10 +39,17 @@ class Micro:
     copies: int = 1
     resume: bool = False
     zero_weights: bool = False
+    interlude: bool = False
+    absent: bool = False
+
+    @property
+    def flags(self) -> dict[str, bool]:
+        """Those that are set."""
+        return {name: True for name in _FLAG_WORDS if getattr(self, name)}
 
     @property
     def gradient(self) -> Array:
-        values: Array = self.times * np.array(PATTERN)
+        values: Array = (0.0 if self.absent else self.times) * np.array(PATTERN)
         if self.poison is not None:
             values[self.position % values.size] = self.poison
         return values
@@ -74,6 +87,8 @@ def history(*entries: float | Micro) -> tuple[Micro, ...]:
 def fit(setting: TrainSetting, case: TrainCase) -> TrainCase | None:
     if setting.subject.variant.overflow != "propagate":
         case = replace(case, history=tuple(replace(micro, zero_weights=False) for micro in case.history))
+    if setting.dtype == "float16" and (case.config.loss_scale or 0) > HIGHEST_FLOAT16_SCALE:
+        case = replace(case, config=replace(case.config, loss_scale=HIGHEST_FLOAT16_SCALE))
     fitted: TrainCase | None = fit_config(setting, case)
     return fitted
 
@@ -86,7 +101,7 @@ def describe(case: TrainCase) -> list[str]:
 
 
 def _describe_micro(micro: Micro) -> str:
-    words = ["(save and restore)"] * micro.resume + ["(zero the weights)"] * micro.zero_weights
-    words += [f"{micro.copies} times"] * (micro.copies > 1)
-    words.append(number(micro.times) if micro.poison is None else f"{micro.poison} at index {micro.position}")
+    words = [f"({_FLAG_WORDS[flag]})" for flag in micro.flags] + [f"{micro.copies} times"] * (micro.copies > 1)
+    if not micro.absent:
+        words.append(number(micro.times) if micro.poison is None else f"{micro.poison} at index {micro.position}")
     return " ".join(words + [f"of {micro.size} examples"] * (micro.size != 1))

@@ -9,11 +9,14 @@ import numpy as np
 from stepspec.conformance.errors import AdapterError
 from stepspec.conformance.mismatch import Facts, Interval, Mismatch, compare, outliers, raised
 from stepspec.conformance.training.case import TrainCase, TrainSetting
-from stepspec.conformance.training.expected import Expected, expected_steps
-from stepspec.conformance.training.observe import Seen, element_source, observe, script
+from stepspec.conformance.training.expected import Expected, expected_steps, master_slack
+from stepspec.conformance.training.observe import Seen, Trace, element_source, observe, script
 from stepspec.reference.formats import Array
 
-FACTS = ("batch", "accumulate", "overflows", "first_overflow", "momentum", "adamw", "largest")
+FACTS = (
+    "batch", "accumulate", "overflows", "first_overflow", "momentum", "adamw", "largest", "clips",
+    "waiting", "absent", "growth_interval", "loss_scale",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,30 @@ def average(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
     return _follow(setting, case, compare_average)
 
 
+def masters(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
+    def compare_sum(moment: _Moment) -> Iterator[Mismatch]:
+        state = moment.expected.state
+        slack = master_slack(setting, case, state)
+        return moment.array("weights", moment.seen.weights, np.concatenate(state.weights), slack)
+
+    return _follow(setting, case, compare_sum)
+
+
+def resume(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
+    whole = observe(setting, replace(case, history=tuple(replace(micro, resume=False) for micro in case.history)))
+    return _follow(setting, case, lambda moment: _as_in(whole, moment.index, moment, exactly=True))
+
+
+def no_trace(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
+    clean = observe(setting, replace(case, history=tuple(micro for micro in case.history if micro.poison is None)))
+
+    def compare_runs(moment: _Moment) -> Iterator[Mismatch]:
+        state = moment.expected.state
+        return _weights(moment) if state.outcome == "skipped" else _as_in(clean, state.updates - 1, moment)
+
+    return _follow(setting, case, compare_runs)
+
+
 def skip_reported(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
     def compare_flag(moment: _Moment) -> Iterator[Mismatch]:
         if (outcome := moment.expected.state.outcome) != "waiting":
@@ -107,6 +134,14 @@ def _weights(moment: _Moment) -> Iterator[Mismatch]:
         yield from moment.array(
             "weights", moment.seen.weights, moment.before + moment.expected.change, moment.expected.slack
         )
+
+
+def _as_in(other: Trace, index: int, moment: _Moment, exactly: bool = False) -> Iterator[Mismatch]:
+    """Against another run of the same subject, so that what is wrong in both is left to the other rules."""
+    slack = moment.expected.slack * (0 if exactly else moment.expected.state.updates)
+    for seen in other.each[index:][:1]:
+        if np.isfinite(seen.weights).all():
+            yield from moment.array("weights", moment.seen.weights, seen.weights, slack)
 
 
 def _follow(
@@ -141,4 +176,9 @@ def _facts(case: TrainCase, index: int) -> Facts:
         "momentum": case.config.optimizer == "momentum",
         "adamw": case.config.optimizer == "adamw",
         "largest": max(micro.times for micro in batches),
+        "clips": case.config.clip_norm is not None,
+        "waiting": (index + 1) % case.config.accumulate,
+        "absent": batches[-1].absent,
+        "growth_interval": case.config.growth_interval,
+        "loss_scale": case.config.loss_scale or 1.0,
     }

@@ -29,6 +29,8 @@ def traits(setting: TrainSetting, case: TrainCase) -> set[str]:
         "shared": config.optimizers > 1,
         "zero-rate": config.rate == 0,
         "resume": bool(resumes),
+        "interlude": any(micro.interlude for micro in batches),
+        "absent": any(micro.absent for micro in batches),
         "impossible sizes": sizes and not subject.takes_sizes,
         "impossible resume": bool(resumes)
         and (subject.resumes == "never" or (mid_window and subject.resumes != "anywhere")),

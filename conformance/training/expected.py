@@ -37,15 +37,22 @@ def expected_steps(setting: TrainSetting, case: TrainCase) -> Iterator[Expected]
         if micro.zero_weights:
             states = [replace(state, weights=tuple(map(np.zeros_like, state.weights))) for state in states]
         before, grads = _weights(states), case.leaves(micro.gradient, setting.dtype)
+        size = 0 if micro.absent and setting.subject.variant.absent_batch == "uncounted" else micro.size
         states = [
-            reference.feed(
-                state, grads[share], case.config, setting.subject.variant, micro.size, index == len(batches) - 1
-            )
+            reference.feed(state, grads[share], case.config, setting.subject.variant, size, index == len(batches) - 1)
             for state, share in zip(states, shares, strict=True)
         ]
         with np.errstate(invalid="ignore"):
             change = _weights(states) - before
             yield Expected(tuple(states), change, _slack(setting, case, change, _weights(states)))
+
+
+def master_slack(setting: TrainSetting, case: TrainCase, state: reference.StepState) -> Array:
+    """For weights that are the rounded copy of float32 masters, compared with the whole run's sum."""
+    weights = np.concatenate(state.weights)
+    unit, working = setting.format.unit_roundoff, state.updates * WORKING_ROUNDINGS * FLOAT32.unit_roundoff
+    moved = np.abs(weights - case.start) * (MOST_ORDINARY_MICRO_BATCHES + STORED_ROUNDINGS) * unit
+    return np.asarray(np.abs(weights) * (unit + working) + moved)
 
 
 def _slack(setting: TrainSetting, case: TrainCase, change: Array, weights: Array) -> Array:

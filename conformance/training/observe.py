@@ -32,12 +32,7 @@ class Trace:
 def observe(setting: TrainSetting, case: TrainCase) -> Trace:
     trace, weights = Trace(), [setting.put(leaf) for leaf in case.first_weights(setting.dtype)]
     batches = [
-        Batch(
-            list(map(setting.put, case.leaves(micro.gradient, setting.dtype))),
-            micro.size,
-            micro.resume,
-            micro.zero_weights,
-        )
+        Batch(list(map(setting.put, case.leaves(micro.gradient, setting.dtype))), micro.size, **micro.flags)
         for micro in case.each_batch()
     ]
     try:
@@ -90,8 +85,8 @@ def _flat(setting: TrainSetting, leaves: Sequence[Tensor]) -> Array:
 
 def _batch_source(setting: TrainSetting, case: TrainCase, micro: Micro) -> str:
     grads = _leaves_source(setting, case, case.leaves(micro.gradient, setting.dtype))
-    options = [f"size={micro.size}"] * (micro.size != 1) + ["resume=True"] * micro.resume
-    batch = f"Batch({', '.join([grads, *options, *['zero_weights=True'] * micro.zero_weights])})"
+    options = [f"size={micro.size}"] * (micro.size != 1) + [f"{flag}=True" for flag in micro.flags]
+    batch = f"Batch({', '.join([grads, *options])})"
     return batch if micro.copies == 1 else f"*({batch} for _ in range({micro.copies}))"
 
 

@@ -33,9 +33,10 @@ def _cases(
             history[index] = draw(_POISONED)
         after = (max(spoilt) // config.accumulate + 1) * config.accumulate
         history[after] = replace(history[after], zero_weights=True)
-    if "resume" in traits:
-        cut = draw(st.integers(1, count - 1))
-        history[cut] = replace(history[cut], resume=True)
+    for flag in (flag for flag in ("resume", "interlude", "absent") if flag in traits):
+        index = draw(st.integers(0 if flag == "absent" else 1, count - 1))
+        flagged: dict[str, Any] = {flag: True}
+        history[index] = replace(history[index], **flagged)
     return TrainCase(config, tuple(history), **fixed)
 
 

@@ -8,6 +8,7 @@ import json
 import os
 import runpy
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 
@@ -16,6 +17,11 @@ def import_libraries(script):
     for statement in ast.parse(script.read_text()).body:
         if isinstance(statement, ast.Import | ast.ImportFrom) or ast.unparse(statement).startswith("os.environ"):
             exec(ast.unparse(statement), globals())
+    # These are imported on first use, which would cost every fork seconds.
+    if "torch" in sys.modules:
+        exec("import torch._dynamo")
+    if "transformers" in sys.modules and find_spec("accelerate"):
+        exec("from transformers import Trainer")
 
 
 def run(script):
@@ -30,7 +36,8 @@ def run(script):
 def main():
     sys.modules["stepspec"] = None
     scripts = sorted(Path(sys.argv[1]).glob("*.py"))
-    import_libraries(scripts[0])
+    for script in scripts:
+        import_libraries(script)
     for index, script in enumerate(scripts):
         if index >= 2:
             os.wait()

@@ -7,6 +7,7 @@ import os
 import pytest
 
 from stepspec.adapters.builtin import builtin_targets
+from stepspec.conformance import report
 from stepspec.conformance.catalog import AREAS
 from support import TESTS, python, stepspec
 
@@ -37,9 +38,33 @@ FINDINGS = [
     ),
     ("torch", "GradScaler:step", "STEP-SKIP-NO-TRACE", "float32", "fused", math.nan, "inf at index 0, 1, 3"),
     ("optax", "optax.MultiSteps", "ACC-NONFINITE", "float32", "", math.nan, "nan at index 0"),
+    ("lightning", "Trainer:manual", "STEP-CLIP-UNSCALED", "float32", "eager", -0.557086 / 1024, "clip_norm=1.0"),
+    ("lightning", "Trainer:accumulation", "ACC-SHORT-WINDOW", "float32", "", -0.75 * (2 + 2.5), "1, 3, 5"),
+    ("lightning", "Trainer:automatic", "STEP-ABSENT-BATCH", "float32", "", 0.0, "3, (left out)"),
+    (
+        "accelerate",
+        "Accelerator:step",
+        "STEP-SCHEDULE",
+        "float32",
+        "fused",
+        -0.75 * (1 + 3 / 4),
+        "1, inf at index 0, 3",
+    ),
+    ("transformers", "Trainer:bert-classifier", "ACC-BIG-BATCH", "float32", "", -0.75 * (1 + 3), "accumulate=2"),
+    ("paddle", "GradScaler:unscale-then-step", "STEP-SHARED-SCALER", "float32", "", math.nan, "optimizers=2"),
+    *(
+        ("deepspeed", "dynamic-scale", "STEP-UPDATE", "float16", stage, -0.75 * (1 + 3 + 0.5 / 2), "growth_interval=2")
+        for stage in ("zero-1", "zero-2", "zero-3")
+    ),
     ("gns-pytorch", "compute_gns", "NOISE-UNRESOLVED", "float32", "", 0.0, "[1], [-1]"),
     ("fairscale", "AdaScale", "NOISE-NONFINITE", "float32", "", math.nan, "[inf], [1]"),
 ]
+
+TRACKS_ONLY = "it only tracks the scale"
+WRONG_ON_ORDINARY_INPUT = {
+    "transformers": {"transformers.Trainer:bert-classifier"},
+    "deepspeed": {"deepspeed.WarmupCosineLR:linear"},
+}
 
 
 @every_target
@@ -53,7 +78,9 @@ def test_nothing_is_new_and_all_that_is_on_file_still_shows(reports, target):
 def test_the_main_value_rules_pass_in_full_precision(reports, target):
     main_rules = {area.rules[0].id for area in AREAS.values()}
     results = [r for r in reports(target).results if r.rule in main_rules and r.dtype in ("float32", "float64")]
-    assert {result.verdict for result in results if result.reason != "it only tracks the scale"} == {"pass"}
+    failing = {result.subject for result in results if result.verdict != "pass" and result.reason != TRACKS_ONLY}
+    assert results
+    assert failing == WRONG_ON_ORDINARY_INPUT.get(target, set())
 
 
 @pytest.mark.parametrize(
@@ -67,6 +94,35 @@ def test_a_headline_defect_is_found(reports, finding):
     for failure in failures:
         assert failure.observed == pytest.approx(observed, nan_ok=True)
         assert text in " ".join(failure.input_text)
+
+
+@pytest.mark.parametrize(
+    ("target", "subject"),
+    [
+        pytest.param(target, subject, marks=pytest.mark.target(target))
+        for target, subject in [
+            ("lightning", "Trainer:automatic"),
+            ("lightning", "Fabric:step"),
+            ("accelerate", "Accelerator:step"),
+            ("keras", "LossScaleOptimizer:step"),
+        ]
+    ],
+)
+def test_clipping_under_a_loss_scale_passes(reports, target, subject):
+    results = [r for r in reports(target).results if r.subject.endswith(subject) and r.rule == "STEP-CLIP-UNSCALED"]
+    assert {result.verdict for result in results if result.mode != "fused"} == {"pass"}
+
+
+@pytest.mark.target("lightning")
+def test_lightning_runs_under_its_other_name(tmp_path):
+    selection = ("--rule", "STEP-CLIP-UNSCALED", "--mode", "eager", "--profile", "quick", "--jobs", "1")
+    outcome = stepspec(
+        "run", "lightning", *selection, "--json", tmp_path / "r.json", STEPSPEC_LIGHTNING="pytorch_lightning"
+    )
+    written = report.read(tmp_path / "r.json")
+    assert (outcome.returncode, [result.verdict for result in written.results]) == (0, ["pass", "fail", "pass"])
+    assert "pytorch_lightning" in written.packages
+    assert "import pytorch_lightning as pl" in written.results[1].failures[0].repro
 
 
 @pytest.mark.target("optax")

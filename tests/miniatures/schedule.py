@@ -14,6 +14,8 @@ TAKES = {
     "exponential": ("end", "stable", "decay", "factor", "staircase"),
     "inverse-sqrt": ("end", "stable", "decay"),
     "restarts": ("end", "decay", "factor", "cycle_growth", "cycles"),
+    "one-minus-sqrt": ("end", "stable", "decay"),
+    "unknown": ("end", "stable", "decay"),
     "one-cycle-cosine": ("end", "decay", "tail"),
     "one-cycle-linear": ("end", "decay", "tail"),
 }
@@ -73,6 +75,10 @@ class Schedule:
         if length == 0:
             return end
         runs_on = self.variant.after_end == "rebound" or fault in ("rebounds", "overshoots")
+        if config.shape in ("one-minus-sqrt", "unknown"):
+            done = real(min(step, length)) / real(length)
+            bent = np.sqrt(done) if config.shape == "one-minus-sqrt" else done * done
+            return first + (end - first) * bent * (2 if fault == "falls twice as far" else 1)
         return self.blend(first, end, step if runs_on else min(step, length), length, curved, config.power)
 
     def blend(self, first, last, step, length, curved, power=1):
@@ -140,4 +146,5 @@ FAULTS = [
     ("SCHED-INTEGER-LITERAL", "float32", "casts to the start's type", {}),
     ("SCHED-RESUME", "float32", "saves no step", {}),
     ("SCHED-RESUME-FROM-STEP", "float32", "rebuilds a step ahead", {}),
+    ("SCHED-IN-RANGE", "float32", "falls twice as far", {"shape": "unknown"}),
 ]

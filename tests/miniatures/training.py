@@ -34,8 +34,10 @@ class Optimizer:
         grad = self.total / np.float32(1 if variant.reduction == "sum" else divisor)
         self.total = self.total * 0 if fault == "clears by multiplying" else np.zeros_like(grad)
         skipped = variant.overflow != "propagate" and not np.isfinite(grad).all()
+        skipped = skipped or (fault == "drops the window of an absent batch" and not scaled.any())
         if not skipped:
-            self.update(self.clipped(grad) / (scale if fault == "clips before unscaling" else 1))
+            grad = grad if fault == "clips the half-precision copy" else self.clipped(grad)
+            self.update(grad / (scale if fault == "clips before unscaling" else 1))
         elif fault == "decays momentum on a skip":
             self.first = self.first * config.momentum
         self.waiting, self.examples, self.attempts = 0, 0, self.attempts + 1
@@ -76,8 +78,13 @@ class Optimizer:
                 1 - (rate or self.fault == "decays without the rate") * config.weight_decay
             )
         self.weights = np.float32(self.weights - rate * grad)
+        if self.fault == "updates the half-precision copy":
+            self.round_masters()
         if config.average is not None:
             self.move_average()
+
+    def round_masters(self):
+        self.weights = np.float32(self.weights.astype(self.stored))
 
     def move_average(self):
         self.average = (
@@ -100,8 +107,10 @@ def train(variant, fault, config, weights, batches, mode):
         for optimizer in optimizers:
             if batch.zero_weights:
                 optimizer.weights = np.zeros_like(optimizer.weights)
-            if batch.resume and fault == "saves no accumulator":
+            if (batch.resume and fault == "saves no accumulator") or (batch.interlude and fault == "evaluation clears"):
                 optimizer.total = np.zeros_like(optimizer.total)
+            if batch.resume and fault == "saves no masters":
+                optimizer.round_masters()
         scaled, last = (
             scale * np.concatenate([np.float32(g) for g in batch.grads]),
             number == len(batches) and variant.short_window == "flush",
@@ -109,9 +118,9 @@ def train(variant, fault, config, weights, batches, mode):
         grows = config.loss_scale is not None and (good + 1) % config.growth_interval == 0
         with np.errstate(all="ignore"):
             divisor = scale * 2 if grows and fault == "grows before unscaling" else scale
+            size = 0 if batch.absent and variant.absent_batch == "uncounted" else batch.size
             skips = [
-                each.feed(scaled[share], batch.size, divisor, last)
-                for each, share in zip(optimizers, shares, strict=True)
+                each.feed(scaled[share], size, divisor, last) for each, share in zip(optimizers, shares, strict=True)
             ]
             current = np.split(np.concatenate([each.weights for each in optimizers]), [2])
             current = [new.astype(old.dtype) for new, old in zip(current, weights, strict=True)]
@@ -126,12 +135,12 @@ def train(variant, fault, config, weights, batches, mode):
 
 def subject(fault=None, area="accumulation", **variant):
     declared, name = StepVariant(**variant), ".".join(["miniature", area, *variant.values()])
-    options = {"resumes": "anywhere", "takes_sizes": declared.reduction == "mean"}
-    call = partial(train, declared, fault)
+    options = {"resumes": "anywhere", "takes_sizes": declared.reduction == "mean", "takes_interludes": True}
+    call, dtypes = partial(train, declared, fault), ("float16", "bfloat16", "float32")
     if area == "step":
         domain = Domain((*TAKES, "loss_scale", "growth_interval", "optimizers"))
+        options |= {"takes_absent": True, "masters": True, "dtypes": dtypes}
         return StepSubject(name, call, declared, reports=("skipped", "counter", "scale"), domain=domain, **options)
-    dtypes = ("float16", "bfloat16", "float32")
     return AccumulationSubject(name, call, declared, dtypes=dtypes, domain=Domain((*TAKES, "average")), **options)
 
 
@@ -139,6 +148,7 @@ CORRECT = [
     subject(),
     subject(reduction="sum", short_window="carry", overflow="propagate", schedule_clock="micro-batches"),
     subject(area="step"),
+    subject(area="step", absent_batch="uncounted"),
     subject(area="step", overflow="drop-micro-batch", schedule_clock="attempts", counter="attempts"),
 ]
 STEP = {"area": "step"}
@@ -158,6 +168,7 @@ FAULTS = [
     ("ACC-OPTIMIZER-ONCE", "float32", "momentum on every micro-batch", {}),
     ("ACC-AVERAGE-ONCE", "float32", "averages on every micro-batch", {}),
     ("ACC-RESUME", "float32", "saves no accumulator", {}),
+    ("ACC-UNDISTURBED", "float32", "evaluation clears", {}),
     ("STEP-UPDATE", "float32", "grows before unscaling", STEP),
     ("STEP-CLIP-UNSCALED", "float32", "clips before unscaling", STEP),
     ("STEP-SKIP-NO-TRACE", "float32", "decays momentum on a skip", STEP),
@@ -168,4 +179,8 @@ FAULTS = [
     ("STEP-SHARED-SCALER", "float32", "remembers the last optimizer", STEP),
     ("STEP-ZERO-RATE", "float32", "decays without the rate", STEP),
     ("STEP-RESUME", "float32", "saves no accumulator", STEP),
+    ("STEP-CLIP-UNSCALED", "float16", "clips the half-precision copy", STEP),
+    ("STEP-ABSENT-BATCH", "float32", "drops the window of an absent batch", STEP),
+    ("STEP-MASTER-WEIGHTS", "bfloat16", "updates the half-precision copy", STEP),
+    ("STEP-MASTER-WEIGHTS", "float16", "saves no masters", STEP),
 ]

@@ -44,7 +44,7 @@ def test_a_correct_implementation_breaks_no_rule(subject, dtype):
         (result.rule, result.reason, result.failures) for result in results if result.verdict in ("fail", "error")
     ] == []
     assert all(result.cases > 0 for result in results if result.verdict == "pass")
-    assert results[0].verdict == "pass"
+    assert results[-1 if getattr(subject, "shape", None) == "unknown" else 0].verdict == "pass"
 
 
 def test_every_rule_is_passed_by_some_correct_implementation():

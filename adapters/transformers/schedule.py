@@ -35,6 +35,12 @@ def cosine_with_min_lr_rate(config: ScheduleConfig, optimizer: Any, last_epoch: 
     )
 
 
+def cosine_from_step_one(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    return optimization.get_cosine_with_min_lr_schedule_with_warmup_lr_rate(
+        optimizer, config.warmup, config.total, last_epoch=last_epoch, min_lr=config.end
+    )
+
+
 def polynomial(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
     return optimization.get_polynomial_decay_schedule_with_warmup(
         optimizer, config.warmup, config.total, config.end, config.power, last_epoch
@@ -61,7 +67,7 @@ def warmup_stable_decay(config: ScheduleConfig, optimizer: Any, last_epoch: int 
         num_decay_steps=config.decay,
         min_lr_ratio=config.end / config.peak if config.peak else 0.0,
         last_epoch=last_epoch,
-        **({} if config.shape == "cosine" else {"decay_type": config.shape}),
+        **({} if config.shape == "cosine" else {"decay_type": config.shape.replace("one-minus", "1")}),
     )
 
 
@@ -92,6 +98,16 @@ SUBJECTS = [
     _subject(f"{_MIN_LR}:min_lr", cosine_with_min_lr, "cosine", "decay end", after_end="rebound", group_end="shared"),
     _subject(f"{_MIN_LR}:rate", cosine_with_min_lr_rate, "cosine", "decay end", _END_AS_RATIO, after_end="rebound"),
     _subject(
+        f"{_MIN_LR}_lr_rate",
+        cosine_from_step_one,
+        "cosine",
+        "decay end",
+        after_end="rebound",
+        group_end="shared",
+        warmup_offset=1,
+        decay_offset=1,
+    ),
+    _subject(
         "get_polynomial_decay_schedule_with_warmup",
         polynomial,
         "polynomial",
@@ -110,4 +126,5 @@ SUBJECTS = [
     _subject("get_inverse_sqrt_schedule:timescale", inverse_sqrt, "inverse-sqrt", "decay"),
     _subject("get_wsd_schedule:cosine", warmup_stable_decay, "cosine", "stable decay end", _FROM_THE_END),
     _subject("get_wsd_schedule:linear", warmup_stable_decay, "linear", "stable decay end", _FROM_THE_END),
+    _subject("get_wsd_schedule:1-sqrt", warmup_stable_decay, "one-minus-sqrt", "stable decay end", _FROM_THE_END),
 ]

@@ -1,0 +1,1 @@
+"""The `accelerate` target. Its subjects are listed in `target`."""

@@ -1,0 +1,121 @@
+"""The loop that Accelerate's documentation gives for `accumulate`. A batch is an index into the history."""
+
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from accelerate.utils import GradientAccumulationPlugin
+
+from stepspec.adapters import (
+    TORCH,
+    AccumulationSubject,
+    Batch,
+    Domain,
+    Mode,
+    Progress,
+    StepConfig,
+    StepSubject,
+    StepVariant,
+    Tensor,
+)
+from stepspec.adapters.accelerate.state import RESETS, accelerator_for
+from stepspec.adapters.torch.parts import (
+    TAKES,
+    TAKES_A_SCALE,
+    Model,
+    copies_of,
+    optimizer_for,
+    scaler_for,
+    scheduler_for,
+    visible_garbage,
+    zero,
+)
+
+GIVES_A_SCALER = "gives the Accelerator a GradScaler, since it makes none on a CPU"
+
+
+class Loop:
+    def __init__(self, flush: bool, config: StepConfig, weights: list[Tensor], count: int, mode: str):
+        self.accelerator = accelerator_for(
+            weights[0].device,
+            mixed_precision="no" if config.loss_scale is None else "fp16",
+            gradient_accumulation_plugin=GradientAccumulationPlugin(config.accumulate, sync_with_dataloader=flush),
+        )
+        if config.loss_scale is not None:
+            self.accelerator.scaler, self.accelerator.native_amp = scaler_for(config, weights), True
+        model = Model(weights)
+        optimizer = optimizer_for(config, model.weights, mode)
+        loaders = torch.utils.data.DataLoader(range(count)), torch.utils.data.DataLoader(range(2))
+        self.model, self.optimizer, self.scheduler, self.data, self.held_out = self.accelerator.prepare(
+            model, optimizer, scheduler_for(config, optimizer), *loaders
+        )
+
+    def feed(self, config: StepConfig, grads: list[Tensor]) -> None:
+        with self.accelerator.accumulate(self.model), visible_garbage():
+            self.accelerator.backward(self.model(grads))
+            if config.clip_norm is not None and self.accelerator.sync_gradients:
+                self.accelerator.clip_grad_norm_(self.model.parameters(), config.clip_norm)
+            self.optimizer.step()
+            self.scheduler.step()
+            self.optimizer.zero_grad()
+
+    def evaluate(self, grads: list[Tensor]) -> None:
+        for _ in self.held_out:
+            with torch.no_grad():
+                self.accelerator.gather_for_metrics(self.model(grads).reshape(1))
+
+
+def train(
+    flush: bool, config: StepConfig, weights: list[Tensor], batches: list[Batch], mode: str
+) -> Iterator[Progress]:
+    loop = Loop(flush, config, weights, len(batches), mode)
+    data = iter(loop.data)
+    for index, batch in enumerate(batches):
+        if batch.resume or batch.interlude:
+            with tempfile.TemporaryDirectory() as folder:
+                loop.accelerator.save_state(folder)
+                if batch.resume:
+                    data.close()
+                    loop = Loop(flush, config, weights, len(batches), mode)
+                    loop.accelerator.load_state(folder)
+                    data = iter(loop.accelerator.skip_first_batches(loop.data, index))
+        next(data)
+        if batch.interlude:
+            loop.evaluate(batch.grads)
+        if batch.zero_weights:
+            zero(loop.model.parameters())
+        loop.feed(config, batch.grads)
+        yield Progress(copies_of(loop.model.parameters()), loop.accelerator.optimizer_step_was_skipped)
+
+
+_COMMON: dict[str, Any] = {"resumes": "between-windows", "takes_interludes": True, "framework": TORCH}
+_ACCUMULATING: dict[str, Any] = {"modes": (Mode("eager", effort=0.3),), "domain": Domain(TAKES), "shims": (RESETS,)}
+
+SUBJECTS = [
+    AccumulationSubject(
+        "accelerate.Accelerator.accumulate",
+        partial(train, True),
+        StepVariant(overflow="propagate"),
+        dtypes=("float16", "bfloat16", "float32"),
+        **_ACCUMULATING,
+        **_COMMON,
+    ),
+    AccumulationSubject(
+        "accelerate.Accelerator.accumulate:across-epochs",
+        partial(train, False),
+        StepVariant(short_window="carry", overflow="propagate"),
+        **_ACCUMULATING,
+        **_COMMON,
+    ),
+    StepSubject(
+        "accelerate.Accelerator:step",
+        partial(train, True),
+        reports=("skipped",),
+        modes=(Mode("eager", effort=0.3), Mode("fused", effort=0.3)),
+        domain=Domain(TAKES_A_SCALE),
+        shims=(RESETS, GIVES_A_SCALER),
+        **_COMMON,
+    ),
+]

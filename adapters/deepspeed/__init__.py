@@ -1,0 +1,1 @@
+"""The `deepspeed` target. Its subjects are listed in `target`."""

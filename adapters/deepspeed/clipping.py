@@ -1,0 +1,40 @@
+"""The clipping functions in `deepspeed.runtime.utils`."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from deepspeed.runtime import utils
+
+from stepspec.adapters import TORCH, ClipConfig, Clipped, ClippingSubject, ClipVariant, Domain, Tensor
+from stepspec.adapters.deepspeed.group import ENVIRONMENT, NO_SHARED_MEMORY, one_rank
+from stepspec.adapters.torch.clipping import clip
+
+
+def parameters_by_norm(config: ClipConfig, parameters: Iterable[Tensor], grads: list[Tensor], mode: str) -> Any:
+    one_rank()
+    return utils.clip_grad_norm_(parameters, config.threshold, config.order)
+
+
+def tensors_by_norm(config: ClipConfig, grads: list[Tensor], weights: list[Tensor], mode: str) -> Clipped:
+    one_rank()
+    present = [grad for grad in grads if grad is not None]
+    norm = None if config.order == 2 else utils.get_global_norm_of_tensors(present, config.order)
+    return Clipped(grads, utils.clip_tensors_by_global_norm(present, config.threshold, norm))
+
+
+_COMMON: dict[str, Any] = {
+    "variant": ClipVariant(eps=1e-6),
+    "returns_norm": True,
+    "framework": TORCH,
+    # It computes in float32 whatever it is given.
+    "dtypes": ("float16", "bfloat16", "float32"),
+    "domain": Domain(takes=("threshold", "order")),
+    "shims": (NO_SHARED_MEMORY,),
+    "environment": ENVIRONMENT,
+}
+
+SUBJECTS = [
+    ClippingSubject("deepspeed.clip_grad_norm_", partial(clip, parameters_by_norm), takes_iterator=True, **_COMMON),
+    ClippingSubject("deepspeed.clip_tensors_by_global_norm", tensors_by_norm, **_COMMON),
+]

@@ -1,0 +1,111 @@
+"""DeepSpeed's engine around a PyTorch optimizer. Each mode is a ZeRO stage."""
+
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import deepspeed
+import torch
+
+from stepspec.adapters import (
+    TORCH,
+    AccumulationSubject,
+    Batch,
+    Domain,
+    Mode,
+    Progress,
+    StepConfig,
+    StepSubject,
+    StepVariant,
+    Tensor,
+    Unsupported,
+)
+from stepspec.adapters.deepspeed.group import ENVIRONMENT, NO_SHARED_MEMORY, one_rank
+from stepspec.adapters.torch.parts import TAKES, TAKES_A_SCALE, Model, copies_of, optimizer_for, scheduler_for
+
+
+def engine_for(config: StepConfig, weights: list[Tensor], mode: str) -> Any:
+    if weights[0].dtype != weights[1].dtype:
+        raise Unsupported("the engine casts the whole model to one dtype")
+    one_rank()
+    deepspeed.get_accelerator().is_fp16_supported = lambda: True
+    if config.loss_scale is None:
+        scaling = {"loss_scale": 1}
+    else:
+        power = int(config.loss_scale).bit_length() - 1
+        scaling = {"initial_scale_power": power, "loss_scale_window": config.growth_interval, "hysteresis": 1}
+    settings = {
+        "train_micro_batch_size_per_gpu": 1,
+        "gradient_accumulation_steps": config.accumulate,
+        "gradient_clipping": config.clip_norm or 0.0,
+        "fp16": {"enabled": weights[0].dtype == torch.float16, **scaling},
+        "bf16": {"enabled": weights[0].dtype == torch.bfloat16},
+        # The default buckets take gigabytes.
+        "zero_optimization": {"stage": int(mode[-1]), "reduce_bucket_size": 16, "allgather_bucket_size": 16},
+        "zero_allow_untested_optimizer": True,
+    }
+    model = Model(weights)
+    return deepspeed.initialize(
+        model=model,
+        optimizer=optimizer_for(config, model.weights, mode),
+        lr_scheduler=lambda optimizer: scheduler_for(config, optimizer),
+        config=settings,
+    )[0]
+
+
+def train(config: StepConfig, weights: list[Tensor], batches: list[Batch], mode: str) -> Iterator[Progress]:
+    engine = engine_for(config, weights, mode)
+    for batch in batches:
+        if batch.resume:
+            with tempfile.TemporaryDirectory() as folder:
+                engine.save_checkpoint(folder)
+                engine.destroy()
+                engine = engine_for(config, weights, mode)
+                engine.load_checkpoint(folder)
+        if batch.interlude:
+            engine.eval()
+            with torch.no_grad():
+                engine(batch.grads)
+            engine.train()
+        if batch.zero_weights:
+            for weight, like in zip(engine.parameters(), weights, strict=True):
+                with deepspeed.zero.GatheredParameters(weight, modifier_rank=0):
+                    weight.detach().zero_()
+                deepspeed.utils.safe_set_full_fp32_param(weight, torch.zeros_like(like, dtype=torch.float32))
+        engine.backward(engine(batch.grads))
+        engine.step()
+        with deepspeed.zero.GatheredParameters(list(engine.parameters())):
+            current = copies_of(engine.parameters())
+        yield Progress(current, not engine.was_step_applied(), engine.global_steps - engine.skipped_steps)
+
+
+_STAGES = tuple(Mode(f"zero-{stage}", effort=0.25) for stage in range(4))
+_COMMON: dict[str, Any] = {"resumes": "between-windows", "framework": TORCH, "environment": ENVIRONMENT}
+_FLOAT16: dict[str, Any] = {
+    "variant": StepVariant(short_window="carry"),
+    "reports": ("skipped", "counter"),
+    "masters": True,
+    "dtypes": ("float16",),
+    "shims": (NO_SHARED_MEMORY, "lifts the check by which the engine refuses float16 on most CPUs"),
+}
+
+SUBJECTS = [
+    AccumulationSubject(
+        "deepspeed.initialize:accumulation",
+        train,
+        StepVariant(short_window="carry", overflow="propagate"),
+        takes_interludes=True,
+        dtypes=("bfloat16", "float32"),
+        modes=_STAGES,
+        domain=Domain(TAKES),
+        shims=(NO_SHARED_MEMORY,),
+        **_COMMON,
+    ),
+    StepSubject(
+        "deepspeed.initialize:dynamic-scale", train, modes=_STAGES, domain=Domain(TAKES_A_SCALE), **_FLOAT16, **_COMMON
+    ),
+    # Stage 0 is wrong at any other scale, which would hide whatever else it does.
+    StepSubject(
+        "deepspeed.initialize:unit-scale", train, modes=_STAGES[:1], domain=Domain(TAKES), **_FLOAT16, **_COMMON
+    ),
+]

@@ -1,0 +1,1 @@
+"""The `lightning` target. Its subjects are listed in `target`."""

@@ -1,0 +1,66 @@
+"""Clipping by the Trainer's precision plugin, and by Fabric."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from stepspec.adapters import TORCH, ClipConfig, Clipped, ClippingSubject, ClipVariant, Domain, Tensor, Unsupported
+from stepspec.adapters.lightning.fabric import fabric_for
+from stepspec.adapters.lightning.package import FABRIC_NAME, PYTORCH_NAME, pl
+
+
+def plugin_by_norm(config: ClipConfig, model: Any, optimizer: Any) -> Any:
+    return pl.plugins.Precision().clip_gradients(optimizer, config.threshold, pl.utilities.GradClipAlgorithmType.NORM)
+
+
+def plugin_by_value(config: ClipConfig, model: Any, optimizer: Any) -> Any:
+    return pl.plugins.Precision().clip_gradients(optimizer, config.threshold, pl.utilities.GradClipAlgorithmType.VALUE)
+
+
+def fabric_by_norm(config: ClipConfig, model: Any, optimizer: Any) -> Any:
+    return fabric_for(model[0].device).clip_gradients(model, optimizer, None, config.threshold, config.order)
+
+
+def fabric_by_value(config: ClipConfig, model: Any, optimizer: Any) -> Any:
+    return fabric_for(model[0].device).clip_gradients(model, optimizer, clip_val=config.threshold)
+
+
+def clip(by: Callable[..., Any], config: ClipConfig, grads: list[Tensor], weights: list[Tensor], mode: str) -> Clipped:
+    if not weights:
+        raise Unsupported("an optimizer needs a parameter")
+    model = torch.nn.ParameterList(weights)
+    for grad, parameter in zip(grads, model, strict=True):
+        parameter.grad = grad
+    norm = by(config, model, torch.optim.SGD(model.parameters(), 1.0))
+    return Clipped([parameter.grad for parameter in model], norm)
+
+
+def _subject(name: str, by: Callable[..., Any], needs: str, **declared: Any) -> ClippingSubject:
+    return ClippingSubject(f"lightning.{name}", partial(clip, by), framework=TORCH, requires=(needs,), **declared)
+
+
+_PLUGIN, _FABRIC = f"{PYTORCH_NAME}.plugins.Precision", f"{FABRIC_NAME}.Fabric.clip_gradients"
+
+SUBJECTS = [
+    _subject(
+        "Precision.clip_gradients:norm", plugin_by_norm, _PLUGIN, variant=ClipVariant(eps=1e-6, zero_threshold="off")
+    ),
+    _subject(
+        "Precision.clip_gradients:value",
+        plugin_by_value,
+        _PLUGIN,
+        kind="value",
+        variant=ClipVariant(zero_threshold="off"),
+    ),
+    _subject(
+        "Fabric.clip_gradients:norm",
+        fabric_by_norm,
+        _FABRIC,
+        variant=ClipVariant(eps=1e-6, nonfinite="raise"),
+        domain=Domain(takes=("threshold", "order")),
+        returns_norm=True,
+    ),
+    _subject("Fabric.clip_gradients:value", fabric_by_value, _FABRIC, kind="value"),
+]

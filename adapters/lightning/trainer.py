@@ -1,0 +1,177 @@
+"""Lightning's Trainer, under automatic and manual optimization. A batch is an index into the history."""
+
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import torch
+
+from stepspec.adapters import (
+    TORCH,
+    AccumulationSubject,
+    Batch,
+    Domain,
+    Mode,
+    Progress,
+    StepConfig,
+    StepSubject,
+    StepVariant,
+    Tensor,
+    Unsupported,
+)
+from stepspec.adapters.lightning.package import pl
+from stepspec.adapters.lightning.placement import fused_clipping_may_be_refused, placement
+from stepspec.adapters.torch.parts import (
+    TAKES,
+    TAKES_A_SCALE,
+    copies_of,
+    loss_of,
+    optimizer_for,
+    scaler_for,
+    scheduler_for,
+    visible_garbage,
+    zero,
+)
+
+
+class Automatic(pl.LightningModule):  # type: ignore[name-defined, misc]
+    def __init__(self, config: StepConfig, weights: list[Tensor], batches: list[Batch], mode: str):
+        super().__init__()
+        self.weights, self.batches = torch.nn.ParameterList(map(torch.nn.Parameter, copies_of(weights))), batches
+        self.shares = [slice(first, None, config.optimizers) for first in range(config.optimizers)]
+        self.optimizer_for = lambda share: optimizer_for(config, list(self.weights)[share], mode)
+        self.scheduler_for = lambda optimizer: scheduler_for(config, optimizer)
+        self.accumulate, self.clip_norm = config.accumulate, config.clip_norm
+
+    def configure_optimizers(self) -> Any:
+        optimizers = list(map(self.optimizer_for, self.shares))
+        return optimizers, [{"scheduler": self.scheduler_for(each), "interval": "step"} for each in optimizers]
+
+    def training_step(self, index: Tensor, batch_idx: int) -> Tensor:
+        batch = self.batches[int(index)]
+        if batch.zero_weights:
+            zero(self.weights)
+        return None if batch.absent else loss_of(self.weights, batch.grads)
+
+    def validation_step(self, index: Tensor, batch_idx: int) -> None:
+        self.log("loss", loss_of(self.weights, self.batches[int(index)].grads), batch_size=1)
+
+
+class Manual(Automatic):
+    automatic_optimization = False
+
+    def training_step(self, index: Tensor, batch_idx: int) -> None:
+        grads, optimizers, schedulers = self.batches[int(index)].grads, self.optimizers(), self.lr_schedulers()
+        if len(self.shares) == 1:
+            optimizers, schedulers = [optimizers], [schedulers]
+        for share, optimizer, scheduler in zip(self.shares, optimizers, schedulers, strict=True):
+            self.manual_backward(loss_of(list(self.weights)[share], grads[share]) / self.accumulate)
+            if (batch_idx + 1) % self.accumulate == 0:
+                if self.clip_norm is not None:
+                    self.clip_gradients(optimizer, gradient_clip_val=self.clip_norm, gradient_clip_algorithm="norm")
+                optimizer.step()
+                scheduler.step()
+                optimizer.zero_grad()
+
+
+class Watch(pl.Callback):  # type: ignore[name-defined, misc]
+    def __init__(self, folder: str):
+        self.progress: list[Progress] = []
+        self.checkpoint, self.scaler, self.averaging = f"{folder}/saved.ckpt", None, None
+
+    def on_train_batch_start(self, trainer: Any, module: Any, index: Tensor, *_: Any) -> None:
+        if module.batches[int(index)].interlude:
+            trainer.save_checkpoint(self.checkpoint)
+
+    def on_train_batch_end(self, trainer: Any, module: Any, *_: Any, **__: Any) -> None:
+        scale, average = self.scaler and self.scaler.get_scale(), None
+        if self.averaging:
+            # A checkpoint is the public way to the average.
+            saved = {"state_dict": {}}
+            self.averaging.on_save_checkpoint(trainer, module, saved)
+            average = copies_of(saved["state_dict"].values())
+        self.progress.append(Progress(copies_of(module.weights), None, trainer.global_step, scale, average))
+
+
+def trainer_for(config: StepConfig, module: Any, watch: Any, epochs: int) -> Any:
+    weights, options = list(module.weights), {}
+    if config.loss_scale is not None:
+        # On a CPU the flag "16-mixed" means bfloat16 and no scaler, so the plugin is given.
+        plugin = getattr(pl.plugins, "MixedPrecision", None) or pl.plugins.MixedPrecisionPlugin
+        watch.scaler = scaler_for(config, weights)
+        options["plugins"] = [plugin("16-mixed", weights[0].device.type, watch.scaler)]
+    if config.average is not None:
+        if not hasattr(pl.callbacks, "EMAWeightAveraging"):
+            raise Unsupported("this release has no EMAWeightAveraging")
+        watch.averaging = pl.callbacks.EMAWeightAveraging(decay=config.average)
+    if module.automatic_optimization:
+        options |= {"accumulate_grad_batches": config.accumulate, "gradient_clip_val": config.clip_norm}
+    return pl.Trainer(
+        callbacks=[watch.averaging, watch] if watch.averaging else [watch],
+        max_epochs=epochs,
+        val_check_interval=1,
+        limit_val_batches=int(any(batch.interlude for batch in module.batches)),
+        num_sanity_val_steps=0,
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        **placement(weights[0].device),
+        **options,
+    )
+
+
+def fit(kind: Any, config: StepConfig, weights: list[Tensor], batches: list[Batch], mode: str) -> Iterator[Progress]:
+    """Each stretch between two resumes is an epoch, since a Trainer that resumes within one starts its data again."""
+    cuts = [0, *(index for index, batch in enumerate(batches) if batch.resume), len(batches)]
+    with tempfile.TemporaryDirectory() as folder:
+        watch = Watch(folder)
+        try:
+            for epoch, (first, last) in enumerate(pairwise(cuts), 1):
+                module, data = kind(config, weights, batches, mode), torch.utils.data.DataLoader(range(first, last))
+                trainer = trainer_for(config, module, watch, epoch)
+                with visible_garbage(), fused_clipping_may_be_refused():
+                    trainer.fit(module, data, data, ckpt_path=watch.checkpoint if first else None)
+                if last < len(batches):
+                    trainer.save_checkpoint(watch.checkpoint)
+        finally:
+            yield from watch.progress
+
+
+_COMMON: dict[str, Any] = {"resumes": "between-windows", "framework": TORCH}
+_KERNELS = (Mode("eager", effort=0.25), Mode("fused", effort=0.25))
+_COUNTS_ATTEMPTS: dict[str, Any] = {"schedule_clock": "attempts", "counter": "attempts"}
+
+SUBJECTS = [
+    AccumulationSubject(
+        "lightning.Trainer:accumulation",
+        partial(fit, Automatic),
+        StepVariant(overflow="propagate"),
+        takes_interludes=True,
+        dtypes=("float16", "bfloat16", "float32"),
+        modes=_KERNELS[:1],
+        domain=Domain((*TAKES, "average")),
+        **_COMMON,
+    ),
+    StepSubject(
+        "lightning.Trainer:automatic",
+        partial(fit, Automatic),
+        StepVariant(**_COUNTS_ATTEMPTS),
+        reports=("counter", "scale"),
+        takes_absent=True,
+        modes=_KERNELS,
+        domain=Domain(TAKES_A_SCALE),
+        **_COMMON,
+    ),
+    StepSubject(
+        "lightning.Trainer:manual",
+        partial(fit, Manual),
+        StepVariant(short_window="carry", **_COUNTS_ATTEMPTS),
+        reports=("counter", "scale"),
+        modes=_KERNELS,
+        domain=Domain((*TAKES_A_SCALE, "optimizers")),
+        **_COMMON,
+    ),
+]

@@ -1,0 +1,1 @@
+"""The `timm` target. Its subjects are listed in `target`."""

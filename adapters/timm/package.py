@@ -1,0 +1,23 @@
+"""timm's modules, which need only PyTorch, imported whether or not its models can be."""
+
+import importlib.util
+import sys
+from types import ModuleType
+
+SHIMS = ("passes over timm's own __init__ files where torchvision, which only its models need, does not import",)
+
+
+def timm_module(name: str) -> ModuleType:
+    if "timm" not in sys.modules:
+        try:
+            importlib.import_module("torchvision")
+        except (ImportError, RuntimeError):
+            for package in ("timm", "timm.utils"):
+                spec = importlib.util.find_spec(package)
+                assert spec is not None
+                sys.modules[package] = importlib.util.module_from_spec(spec)
+    return importlib.import_module(f"timm.{name}")
+
+
+# Now, so that a timm which cannot be imported is one error, and its version is reported.
+timm_module("scheduler")

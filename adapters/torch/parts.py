@@ -1,0 +1,76 @@
+"""What every training loop on PyTorch is given: a model, an optimizer, a schedule and a scaler."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from stepspec.adapters import StepConfig, Tensor, Unsupported
+
+TAKES = ("accumulate", "optimizer", "rate", "rate_factor", "clip_norm")
+TAKES_A_SCALE = (*TAKES, "loss_scale", "growth_interval")
+
+
+def optimizer_for(config: StepConfig, weights: list[Tensor], mode: str) -> Any:
+    kernel = {"foreach": mode == "foreach", "fused": mode == "fused"}
+    if config.optimizer == "adamw":
+        betas = (config.momentum, config.second_momentum)
+        return torch.optim.AdamW(weights, config.rate, betas, config.eps, config.weight_decay, **kernel)
+    return torch.optim.SGD(weights, config.rate, config.momentum if config.optimizer == "momentum" else 0.0, **kernel)
+
+
+def scheduler_for(config: StepConfig, optimizer: Any) -> Any:
+    return torch.optim.lr_scheduler.ExponentialLR(optimizer, config.rate_factor)
+
+
+def scaler_for(config: StepConfig, weights: list[Tensor]) -> Any:
+    scaler = torch.amp.GradScaler(
+        weights[0].device.type,
+        init_scale=config.loss_scale or 1.0,
+        growth_interval=config.growth_interval,
+        enabled=config.loss_scale is not None,
+    )
+    if config.loss_scale is not None and not scaler.is_enabled():
+        raise Unsupported("GradScaler switches itself off on this device")
+    return scaler
+
+
+def loss_of(weights: Iterable[Tensor], grads: list[Tensor]) -> Tensor:
+    return sum((weight.float() * grad.float()).sum() for weight, grad in zip(weights, grads, strict=True))
+
+
+def copies_of(weights: Iterable[Tensor]) -> list[Tensor]:
+    return [weight.detach().clone() for weight in weights]
+
+
+def zero(weights: Iterable[Tensor]) -> None:
+    for weight in weights:
+        weight.detach().zero_()
+
+
+class Model(torch.nn.Module):  # type: ignore[misc]
+    """Its output is a loss that has exactly the gradients that it is given."""
+
+    def __init__(self, weights: list[Tensor]):
+        super().__init__()
+        # Its own parameters and no child's, since ZeRO-3 gathers them for the module that is called.
+        self.first, self.second = map(torch.nn.Parameter, copies_of(weights))
+
+    @property
+    def weights(self) -> list[Tensor]:
+        return [self.first, self.second]
+
+    def forward(self, grads: list[Tensor]) -> Tensor:
+        return loss_of(self.weights, grads)
+
+
+@contextmanager
+def visible_garbage() -> Iterator[None]:
+    """Fills uninitialised memory with NaN, so that reading it does not pass by luck."""
+    before = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(before)

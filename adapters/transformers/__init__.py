@@ -1,0 +1,1 @@
+"""The `transformers` target. Its subjects are listed in `target`."""

@@ -1,0 +1,65 @@
+"""Models for the Trainer, each with the rows of a micro-batch whose mean gradient is exactly the one asked for."""
+
+from typing import Any
+
+import torch
+import transformers
+
+from stepspec.adapters import Batch, Tensor
+from stepspec.adapters.torch.parts import Model, copies_of, loss_of
+
+
+class Plain(Model):
+    """It computes its own mean loss, and takes no count of items."""
+
+    def forward(self, grads: list[Tensor], labels: Tensor) -> Any:  # type: ignore[override]
+        return {"loss": loss_of(self.weights, grads)}
+
+
+def steered(model: Any, head: Any, weights: list[Tensor]) -> Any:
+    """Keeps the model's own loss, and sets its two logits to zero with a gradient that leads to `weights` alone.
+
+    At equal logits, cross-entropy against the label 1 has the gradient 1/2 at logit 0.
+    """
+    given = []
+
+    def take_gradients(_module: Any, args: Any, kwargs: Any) -> Any:
+        given[:] = kwargs.pop("grads")
+        return args, kwargs
+
+    def set_logits(_module: Any, _args: Any, logits: Tensor) -> Tensor:
+        loss = loss_of(model.weights, given)
+        return torch.zeros_like(logits) + (loss - loss.detach()) * logits.new_tensor([2.0, 0.0])
+
+    model.requires_grad_(False).weights = torch.nn.ParameterList(copies_of(weights))
+    model.register_forward_pre_hook(take_gradients, with_kwargs=True)
+    head.register_forward_hook(set_logits)
+    return model
+
+
+def tiny(kind: Any) -> Any:
+    return kind(vocab_size=2, hidden_size=4, intermediate_size=4, num_hidden_layers=1, num_attention_heads=1)
+
+
+def llama(weights: list[Tensor]) -> Any:
+    model = transformers.LlamaForCausalLM(tiny(transformers.LlamaConfig))
+    return steered(model, model.lm_head, weights)
+
+
+def bert(weights: list[Tensor]) -> Any:
+    model = transformers.BertForSequenceClassification(tiny(transformers.BertConfig))
+    return steered(model, model.classifier, weights)
+
+
+def plain_rows(batch: Batch) -> dict[str, Any]:
+    return {"grads": batch.grads, "labels": torch.ones(1, dtype=torch.long)}
+
+
+def classified_rows(batch: Batch) -> dict[str, Any]:
+    return plain_rows(batch) | {"input_ids": torch.ones(1, 2, dtype=torch.long)}
+
+
+def token_rows(batch: Batch) -> dict[str, Any]:
+    """One sequence with `size` targets, after a prompt and before padding."""
+    labels = torch.tensor([[-100, *[1] * batch.size, -100]])
+    return {"grads": batch.grads, "labels": labels, "input_ids": torch.ones_like(labels)}

@@ -1,0 +1,157 @@
+"""transformers' Trainer, with the history as its data set."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+
+from stepspec.adapters import (
+    TORCH,
+    AccumulationSubject,
+    Batch,
+    Domain,
+    Mode,
+    Progress,
+    StepConfig,
+    StepSubject,
+    StepVariant,
+    Tensor,
+)
+from stepspec.adapters.torch.parts import (
+    TAKES,
+    TAKES_A_SCALE,
+    copies_of,
+    optimizer_for,
+    scaler_for,
+    scheduler_for,
+    visible_garbage,
+    zero,
+)
+from stepspec.adapters.transformers.models import Plain, bert, classified_rows, llama, plain_rows, token_rows
+
+
+class Watch(transformers.TrainerCallback):  # type: ignore[misc]
+    def __init__(self, batches: list[Batch]):
+        self.progress: list[Progress] = []
+        self.batches = batches
+        self.trainer: Any = None
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        weights, skipped = self.trainer.model.weights, self.trainer.accelerator.optimizer_step_was_skipped
+        self.progress.append(Progress(copies_of(weights), skipped, state.global_step))
+        for following in self.batches[len(self.progress) :][:1]:
+            if following.resume:
+                control.should_save = control.should_training_stop = True
+            if following.zero_weights:
+                zero(weights)
+            if following.interlude:
+                self.trainer.evaluate(self.batches[:2])
+
+    on_substep_end = on_step_end
+
+
+def trainer_for(
+    model: Any, rows: Callable[[Batch], Any], config: StepConfig, watch: Watch, folder: str, mode: str
+) -> Any:
+    # Accelerate is optional in transformers, and keeps its state in singletons.
+    from accelerate.state import AcceleratorState, GradientState
+
+    AcceleratorState._reset_state(True)
+    GradientState._reset_state()
+    weights = list(model.weights)
+    optimizer = optimizer_for(config, weights, mode)
+    arguments = transformers.TrainingArguments(
+        folder,
+        per_device_train_batch_size=1,
+        per_device_eval_batch_size=1,
+        gradient_accumulation_steps=config.accumulate,
+        num_train_epochs=1,
+        max_grad_norm=config.clip_norm or 0.0,
+        fp16=config.loss_scale is not None,
+        use_cpu=weights[0].device.type == "cpu",
+        dataloader_pin_memory=False,
+        remove_unused_columns=False,
+        prediction_loss_only=True,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+    )
+    trainer = transformers.Trainer(
+        model,
+        arguments,
+        lambda examples: rows(examples[0]),
+        watch.batches,
+        callbacks=[watch],
+        optimizers=(optimizer, scheduler_for(config, optimizer)),
+    )
+    trainer.remove_callback(transformers.PrinterCallback)
+    trainer._get_train_sampler = lambda *_: torch.utils.data.SequentialSampler(watch.batches)
+    if config.loss_scale is not None:
+        trainer.accelerator.scaler, trainer.accelerator.native_amp = scaler_for(config, weights), True
+    return trainer
+
+
+def train(
+    build: Callable[[list[Tensor]], Any],
+    rows: Callable[[Batch], Any],
+    config: StepConfig,
+    weights: list[Tensor],
+    batches: list[Batch],
+    mode: str,
+) -> Iterator[Progress]:
+    watch = Watch(batches)
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            for stretch in range(1 + sum(batch.resume for batch in batches)):
+                watch.trainer = trainer_for(build(weights), rows, config, watch, folder, mode)
+                with visible_garbage():
+                    watch.trainer.train(resume_from_checkpoint=bool(stretch))
+        finally:
+            yield from watch.progress
+
+
+_SHIMS = ("resets Accelerate's singletons, and keeps the data in order, through private methods",)
+_COMMON: dict[str, Any] = {"framework": TORCH, "requires": ("accelerate.Accelerator",)}
+_EAGER = (Mode("eager", effort=0.25),)
+
+
+def _accumulating(name: str, build: Any, rows: Any, takes: tuple[str, ...], **declared: Any) -> AccumulationSubject:
+    return AccumulationSubject(
+        f"transformers.Trainer:{name}",
+        partial(train, build, rows),
+        StepVariant(overflow="propagate"),
+        modes=_EAGER,
+        domain=Domain(takes),
+        shims=_SHIMS,
+        **_COMMON,
+        **declared,
+    )
+
+
+SUBJECTS = [
+    _accumulating(
+        "plain-module",
+        Plain,
+        plain_rows,
+        TAKES,
+        resumes="between-windows",
+        takes_interludes=True,
+        dtypes=("float16", "bfloat16", "float32"),
+    ),
+    _accumulating("llama-causal-lm", llama, token_rows, TAKES, takes_sizes=True),
+    _accumulating("bert-classifier", bert, classified_rows, ("accumulate", "rate")),
+    StepSubject(
+        "transformers.Trainer:step",
+        partial(train, Plain, plain_rows),
+        StepVariant(counter="attempts"),
+        reports=("skipped", "counter"),
+        resumes="between-windows",
+        modes=(*_EAGER, Mode("fused", effort=0.25)),
+        domain=Domain(TAKES_A_SCALE),
+        shims=(*_SHIMS, "gives the Accelerator a GradScaler, since it makes none on a CPU"),
+        **_COMMON,
+    ),
+]
