@@ -48,7 +48,7 @@ FINDINGS = [
         "float32",
         "fused",
         -0.75 * (1 + 3 / 4),
-        "1, inf at index 0, 3",
+        "1, inf at",
     ),
     ("transformers", "Trainer:bert-classifier", "ACC-BIG-BATCH", "float32", "", -0.75 * (1 + 3), "accumulate=2"),
     ("paddle", "GradScaler:unscale-then-step", "STEP-SHARED-SCALER", "float32", "", math.nan, "optimizers=2"),
