@@ -2,6 +2,7 @@
 
 from stepspec.adapters.domain import Domain
 from stepspec.adapters.frameworks import JAX, NUMPY, PADDLE, TENSORFLOW, TORCH, Framework, MissingDeviceError
+from stepspec.adapters.functions import clipping_function, noise_scale_function, schedule_function
 from stepspec.adapters.reuse import reuse
 from stepspec.adapters.subjects import (
     EAGER,
@@ -79,5 +80,8 @@ __all__ = [
     "Tensor",
     "TrainingSubject",
     "Unsupported",
+    "clipping_function",
+    "noise_scale_function",
     "reuse",
+    "schedule_function",
 ]

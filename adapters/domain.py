@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -25,7 +26,7 @@ class Domain:
         """The nearest config inside the domain, or None if that is no valid config."""
         kind: Any = type(config)
         values: dict[str, Any] = {entry.name: entry.default for entry in fields(kind)}
-        values |= {name: getattr(config, name) for name in self.takes}
+        values |= {name: getattr(config, name) for name in (*self.takes, *self.bounds)}
         values |= self.fixed
         for name, (low, high) in self.bounds.items():
             if values[name] is not None:
@@ -40,6 +41,10 @@ class Domain:
 
     def require_fields_of(self, config_type: Any) -> None:
         known = [entry.name for entry in fields(config_type)]
+        if isinstance(self.takes, str):
+            raise ValueError(f"takes must be a tuple of names, such as ({self.takes!r},)")
         for name in (*self.takes, *self.fixed, *self.bounds, *self.tied):
             if name not in known:
-                raise ValueError(f"the domain names {name!r}, but {config_type.__name__} has only {', '.join(known)}")
+                hint = "".join(f"; did you mean {near!r}?" for near in get_close_matches(name.lower(), known, 1))
+                has = f"{config_type.__name__} has only {', '.join(known)}"
+                raise ValueError(f"the domain names {name!r}, but {has}{hint}")

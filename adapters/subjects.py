@@ -1,8 +1,8 @@
 """The interface of an adapter: one kind of subject for each piece of a step."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, get_origin
 
 from stepspec.adapters.domain import Domain
 from stepspec.adapters.frameworks import NUMPY, Framework
@@ -83,6 +83,13 @@ class Subject:
         require(valid_dtypes, "dtypes", self.dtypes, f"a tuple of some of {', '.join(DTYPES)}")
         valid_modes = bool(self.modes) and all(isinstance(mode, Mode) for mode in self.modes)
         require(valid_modes, "modes", self.modes, "a tuple of one Mode or more")
+        require(isinstance(self.name, str) and bool(self.name.strip()), "name", self.name, "some text")
+        for entry in fields(self):
+            kind, value = entry.type, getattr(self, entry.name)
+            if isinstance(kind, type) and kind is not bool:
+                require(isinstance(value, kind), entry.name, value, f"a {kind.__name__}")
+            elif get_origin(kind) is Callable:
+                require(callable(value), entry.name, value, "a function or a class")
         self.domain.require_fields_of(self.config_type)
 
 
@@ -95,9 +102,10 @@ class Clipped(NamedTuple):
 
 @dataclass(frozen=True)
 class ClippingSubject(Subject):
-    """`clip(config, grads, weights, mode)`. A gradient may be None; weights are zeros unless the kind is adaptive.
+    """`clip(config, grads, weights, mode)`. Weights are zeros unless the kind is adaptive.
 
-    If `takes_iterator`, `weights` is sometimes an iterator, and the library must then be given one too.
+    If `takes_none`, a gradient may be None, or there may be none. If `takes_iterator`, `weights` is sometimes an
+    iterator, and the library must then be given one too.
     """
 
     area = "clipping"
@@ -111,6 +119,7 @@ class ClippingSubject(Subject):
     sparse: bool = False
     mixed_dtypes: bool = True
     takes_iterator: bool = False
+    takes_none: bool = True
 
 
 class Stepped(NamedTuple):

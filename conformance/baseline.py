@@ -2,9 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from importlib.resources import files
-from importlib.resources.abc import Traversable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +12,13 @@ from stepspec.conformance import region
 from stepspec.conformance.catalog import RULES, area_of
 from stepspec.conformance.codec import DecodeError, decode
 from stepspec.conformance.errors import UsageError, unknown
+from stepspec.conformance.files import read_data
 from stepspec.conformance.mismatch import SYMPTOMS, Facts
-from stepspec.conformance.results import Explanation, Key, Kind
+from stepspec.conformance.results import Explanation, Key, Kind, Result
 from stepspec.reference.formats import DType
 
 FORMAT_VERSION = 1
+LARGEST_MEBIBYTES = 16
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,13 @@ class Sighting:
     region: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "rule", self.rule.upper())
         if self.rule not in RULES:
             raise ValueError(str(unknown("rule", self.rule, RULES, "`stepspec list rules` shows them")))
         for symptom in self.symptoms:
-            if symptom not in SYMPTOMS and not symptom.startswith("raises:"):
-                raise ValueError(f"the symptom {symptom!r} is none of {', '.join(SYMPTOMS)}, raises:ExceptionName")
+            if symptom.lower() not in SYMPTOMS and not symptom.lower().startswith("raises:"):
+                fix = f"the symptoms are {', '.join(SYMPTOMS)} and raises:ExceptionName"
+                raise ValueError(str(unknown("symptom", symptom, SYMPTOMS, fix)))
         region.require_valid(self.region, area_of(self.rule).facts)
         self.case()
 
@@ -48,13 +50,13 @@ class Sighting:
     def concerns(self, key: Key) -> bool:
         return (
             key.rule == self.rule
-            and key.subject in self.subjects
+            and _among(key.subject, self.subjects)
             and key.dtype in self.dtypes
-            and key.mode in self.modes
+            and _among(key.mode, self.modes)
         )
 
     def matches(self, symptom: str, facts: Facts) -> bool:
-        return symptom in self.symptoms and region.contains(self.region, facts)
+        return _among(symptom, self.symptoms) and region.contains(self.region, facts)
 
 
 @dataclass(frozen=True)
@@ -101,25 +103,36 @@ class Baseline:
         pairs = [(failure, sighting) for failure in self.failure for sighting in failure.seen if sighting.concerns(key)]
         return [(failure, sighting) for failure, sighting in pairs if failure.holds_for(versions)]
 
+    def weigh(self, key: Key, result: Result) -> Result:
+        """The result, marked if it is a regression or its rule is newer than this baseline."""
+        spoilt = result.verdict in ("unsupported", "fail") and not result.known
+        return replace(
+            result,
+            regression=spoilt and _among(str(key), self.passed),
+            newer_than_baseline=self.rules is not None and not _among(key.rule, self.rules),
+        )
+
+
+def _among(name: str, names: tuple[str, ...]) -> bool:
+    return name.lower() in map(str.lower, names)
+
 
 def first_match(on_file: list[tuple[KnownFailure, Sighting]], symptom: str, facts: Facts) -> KnownFailure | None:
     """Where regions overlap, the failure that comes first in the file is taken for the cause."""
     return next((failure for failure, sighting in on_file if sighting.matches(symptom, facts)), None)
 
 
+def shipped_file(target: str) -> Path:
+    return Path(__file__).with_name("known_failures") / f"{target}.toml"
+
+
 def shipped(target: str) -> Baseline:
     """The known failures of a built-in target."""
-    source = files("stepspec.conformance") / "known_failures" / f"{target}.toml"
-    return read(source) if source.is_file() else Baseline()
+    return read(shipped_file(target)) if shipped_file(target).is_file() else Baseline()
 
 
-def read(source: Path | Traversable) -> Baseline:
-    try:
-        data = tomllib.loads(source.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise UsageError(f"cannot read the baseline {source}: {error.strerror}; check the path") from error
-    except (UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"the baseline {source} is not UTF-8 TOML: {error}") from error
+def read(source: Path) -> Baseline:
+    data = read_data(source, "baseline", LARGEST_MEBIBYTES, "TOML", tomllib.loads)
     version = data.get("format_version")
     if version != FORMAT_VERSION:
         newer = isinstance(version, int) and version > FORMAT_VERSION

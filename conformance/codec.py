@@ -7,6 +7,8 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
+from stepspec.conformance.errors import near_miss
+
 Decoded = TypeVar("Decoded")
 
 # JSON has no NaN or infinity, so they are written as {"$float": "inf"} and {"$float": "nan:7ff8000000000000"}.
@@ -50,8 +52,7 @@ def _decode(kind: Any, data: Any, place: str) -> Any:
     if origin in (Union, UnionType):
         return _decode_either(arguments, data, place)
     if origin is Literal:
-        _expect(data in arguments, f"one of {', '.join(map(repr, arguments))}", data, place)
-        return data
+        return _decode_choice(arguments, data, place)
     if origin is tuple:
         _expect(isinstance(data, list), "a list", data, place)
         kinds = arguments[:1] * len(data) if arguments[-1] is Ellipsis else arguments
@@ -64,6 +65,15 @@ def _decode(kind: Any, data: Any, place: str) -> Any:
         return _decode_record(kind, data, place)
     _expect(type(data) is kind or (kind is float and type(data) is int), f"of type {kind.__name__}", data, place)
     return data
+
+
+def _decode_choice(choices: tuple[Any, ...], data: Any, place: str) -> Any:
+    for choice in choices:
+        if type(choice) is type(data) and str(choice).lower() == str(data).lower():
+            return choice
+    hint = near_miss(data, map(str, choices)) if isinstance(data, str) else None
+    problem = f"must be one of {', '.join(map(repr, choices))}, not {repr(data)[:60]}"
+    raise _error(place, f"{problem}; {hint}" if hint else problem)
 
 
 def _decode_either(kinds: tuple[Any, ...], data: Any, place: str) -> Any:
@@ -83,14 +93,16 @@ def _decode_record(kind: Any, data: Any, place: str) -> Any:
     hints = _hints(kind)
     for key in data:
         if key not in hints:
-            raise _error(place, f"unknown key {key!r}; the keys are {', '.join(hints)}")
+            raise _error(
+                place, f"unknown key {key[:60]!r}; {near_miss(key, hints) or 'the keys are ' + ', '.join(hints)}"
+            )
     for field in fields(kind):
         if field.name not in data and field.default is MISSING and field.default_factory is MISSING:
             raise _error(place, f"the key {field.name!r} is missing")
     values = {key: _decode(hints[key], item, f"{place}.{key}") for key, item in data.items()}
     try:
         return kind(**values)
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise _error(place, str(error)) from error
 
 

@@ -1,6 +1,6 @@
 """The two ways in which a run goes wrong without any rule being broken."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 
@@ -12,10 +12,22 @@ class AdapterError(Exception):
     """The adapter or the suite is at fault, and the library is not."""
 
 
-def unknown(kind: str, name: str, choices: Iterable[str], fix: str) -> UsageError:
+def near_miss(name: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
     by_lower_case = {choice.lower(): choice for choice in choices}
-    near = get_close_matches(name.lower(), by_lower_case, n=1)
-    return UsageError(f"no {kind} matches {name!r}; " + (f"did you mean {by_lower_case[near[0]]!r}?" if near else fix))
+    near = get_close_matches(name.lower()[:200], by_lower_case, 1, cutoff)
+    return f"did you mean {by_lower_case[near[0]]!r}?" if near else None
+
+
+def unknown(kind: str, name: str, choices: Iterable[str], fix: str) -> UsageError:
+    return UsageError(f"no {kind} matches {name!r}; {near_miss(name, choices) or fix}")
+
+
+def choose(kind: str, name: str, choices: Collection[str]) -> str:
+    """The choice that `name` spells, whatever its case."""
+    for choice in choices:
+        if choice.lower() == name.lower():
+            return choice
+    raise unknown(kind, name, choices, f"the {kind}s are {', '.join(choices)}")
 
 
 def one_line(error: BaseException) -> str:

@@ -46,6 +46,7 @@ class Judge:
         self._rule, self._area = RULES[self.key.rule], area_of(self.key.rule)
         self._tried: set[str] = set()
         self._untried: str | None = None
+        self._untried_edges: tuple[str, ...] = ()
         self._known: dict[str, _Found] = {}
         self._new: dict[str, _Found] = {}
 
@@ -90,16 +91,18 @@ class Judge:
             search(strategy, self._fails_anew, self.key.seed(self.seed), cases, profile.shrink_calls)
 
     def _fixed_cases(self) -> Iterator[tuple[str | None, Any]]:
-        edges = {name: case for name, raw in self._rule.edges(self.setting).items() if (case := self._admit(raw))}
+        named = self._rule.edges(self.setting)
+        edges = {name: case for name, raw in named.items() if (case := self._admit(raw))}
         names = {repr(case): name for name, case in reversed(edges.items())}
+        # An edge that the domain turns into an earlier one has lost what set it apart.
+        self._untried_edges = tuple(name for name in named if name not in names.values())
         for _, sighting in self.on_file:
             if case := self._admit(sighting.case()):
                 yield names.get(repr(case)), case
         yield from list(edges.items())[: 1 if self.setting.profile.brief and self.setting.mode.slow else None]
 
     def _admit(self, case: Any) -> Any:
-        fitted = self._area.fit(self.setting, case)
-        return fitted if fitted is not None and self._rule.covers(self.setting, fitted) else None
+        return self._area.admit(self._rule, self.setting, case)
 
     def _fails_anew(self, case: Any) -> bool:
         new = {} if repr(case) in self._tried else self._run(case, None)
@@ -155,4 +158,5 @@ class Judge:
             reason=reason,
             device=", ".join(sorted(self.setting.devices)) or None,
             shimmed=bool(self.setting.subject.shims),
+            untried_edges=self._untried_edges,
         )

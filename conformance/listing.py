@@ -1,4 +1,4 @@
-"""`stepspec list` and `stepspec explain`."""
+"""The lists of targets, subjects and rules, and the text of a rule, for a terminal."""
 
 from rich.console import Console
 from rich.markdown import Markdown

@@ -2,18 +2,16 @@
 
 import importlib
 import importlib.metadata
-import importlib.util
 import pkgutil
 import sys
-import traceback
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from stepspec.adapters import MissingDeviceError, Subject
-from stepspec.conformance.errors import UsageError, one_line
-from stepspec.conformance.setting import ADAPTER_FILE_MODULE
+from stepspec.conformance.adapter_file import import_file, what_went_wrong
+from stepspec.conformance.errors import UsageError
 from stepspec.conformance.targets import Target
 from stepspec.reference.formats import DType
 
@@ -59,12 +57,19 @@ class Description:
 def load_subjects(target: Target) -> list[Subject]:
     try:
         loaded = _load(target)
-    except Exception as error:
-        if target.built_in:
+    except (Exception, SystemExit) as error:
+        if target.built_in or isinstance(error, UsageError):
             raise
-        raise UsageError(f"cannot load {target.name}: {one_line(error)}{_authors_frame(error)}") from error
+        raise UsageError(f"cannot load {target.name}: {what_went_wrong(error)}") from error
+    return subjects_among(loaded, target)
+
+
+def subjects_among(loaded: object, target: Target) -> list[Subject]:
+    """Those of a module, a list or a single subject."""
     if isinstance(loaded, ModuleType):
-        loaded = getattr(loaded, "SUBJECTS", [value for value in vars(loaded).values() if isinstance(value, Subject)])
+        loaded = getattr(
+            loaded, "SUBJECTS", list({id(v): v for v in vars(loaded).values() if isinstance(v, Subject)}.values())
+        )
     subjects: list[Any] = list(loaded) if isinstance(loaded, list | tuple) else [loaded]
     if not subjects or not all(isinstance(subject, Subject) for subject in subjects):
         raise UsageError(
@@ -108,33 +113,18 @@ def describe(target: Target, subjects: list[Subject]) -> Description:
         )
         for subject in subjects
     )
+    if any("bfloat16" in subject.dtypes for subject in subjects):
+        importlib.import_module("ml_dtypes")
     names = [name for name in (*target.modules[:1], *_REPORTED_IF_IMPORTED) if name in sys.modules]
     return Description(tuple(infos), {name: _package(sys.modules[name]) for name in names})
 
 
 def _load(target: Target) -> object:
-    if not target.source.endswith(".py"):
+    if not target.source.lower().endswith(".py"):
         if not target.built_in:
             sys.path.append(str(Path.cwd()))
         return pkgutil.resolve_name(target.source) if ":" in target.source else importlib.import_module(target.source)
-    # Its neighbours come last on the path and it has a name of its own, so a file called torch.py shadows nothing.
-    sys.path.append(str(Path(target.source).parent))
-    spec = importlib.util.spec_from_file_location(ADAPTER_FILE_MODULE, target.source)
-    assert spec is not None
-    assert spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-def _authors_frame(error: Exception) -> str:
-    ours = ("stepspec.", "importlib", "pkgutil")
-    frames = [
-        (frame, line)
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if not frame.f_globals.get("__name__", "").startswith(ours)
-    ]
-    return f" ({frames[0][0].f_code.co_filename}, line {frames[0][1]})" if frames else ""
+    return import_file(Path(target.source))
 
 
 def _package(module: ModuleType) -> Package:

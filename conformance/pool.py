@@ -4,20 +4,22 @@ import contextlib
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from typing import TypeVar
 
 from stepspec.conformance.catalog import area_of
 from stepspec.conformance.loading import Description
-from stepspec.conformance.process import Worker
+from stepspec.conformance.process import Limits, Worker
 from stepspec.conformance.results import Key, Result
 from stepspec.conformance.worker import Assignment
 
 OnResult = Callable[[str, Key, Result], None]
+Done = TypeVar("Done")
 
 
 class Pool:
-    def __init__(self, assignments: Mapping[str, Assignment], jobs: int, timeout: float):
-        self._assignments, self._jobs, self._timeout = assignments, jobs, timeout
+    def __init__(self, assignments: Mapping[str, Assignment], jobs: int, limits: Limits):
+        self._assignments, self._jobs, self._limits = assignments, jobs, limits
         self._workers: list[Worker] = []
         self._idle: dict[str, list[Worker]] = defaultdict(list)
         self._pending: dict[str, list[list[Key]]] = {}
@@ -51,6 +53,26 @@ class Pool:
             try:
                 for lane in as_completed([threads.submit(self._lane, end, on_result) for end in ends]):
                     lane.result()
+            finally:
+                self.close()
+
+    def visit(self, task: Callable[[Worker], Done]) -> list[Done]:
+        """The task for each target in order, on a worker of its own."""
+
+        def for_target(name: str) -> Done:
+            with self._lock:
+                if self._closed:
+                    raise CancelledError
+                worker = self._spawn(name)
+            try:
+                return task(worker)
+            finally:
+                with self._lock:
+                    worker.close()
+
+        with ThreadPoolExecutor(self._jobs) as threads:
+            try:
+                return list(threads.map(for_target, self._assignments))
             finally:
                 self.close()
 
@@ -95,7 +117,7 @@ class Pool:
             return self._pending[name].pop(end) if self._pending[name] else None
 
     def _spawn(self, name: str) -> Worker:
-        self._workers.append(Worker(self._assignments[name], self._timeout))
+        self._workers.append(Worker(self._assignments[name], self._limits))
         return self._workers[-1]
 
 

@@ -9,7 +9,9 @@ import subprocess
 import sys
 import tempfile
 import threading
-from dataclasses import replace
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 from stepspec.conformance.baseline import first_match
@@ -18,52 +20,78 @@ from stepspec.conformance.codec import decode, encode
 from stepspec.conformance.errors import UsageError
 from stepspec.conformance.judge import bare_result
 from stepspec.conformance.loading import Description
+from stepspec.conformance.memory import resident
 from stepspec.conformance.results import Failure, Key, Result
 from stepspec.conformance.targets import worker_environment
 from stepspec.conformance.worker import Assignment
 
 _IMPORT_SECONDS = 600.0
+_POLL_SECONDS = 0.05
+_LAST_MESSAGE_SECONDS = 1.0
+_LONGEST_LOG = 2**20
 
 
-class _Lost(Exception):
+@dataclass(frozen=True)
+class Limits:
+    """The seconds that one case may take, and the GiB that one worker may hold."""
+
+    timeout: float
+    memory: float
+
+
+class Lost(Exception):
+    """The worker died, hung or outgrew its memory."""
+
     def __init__(self, symptom: str, detail: str):
         self.symptom, self.detail = symptom, detail
 
 
 class Worker:
-    """Starts at once, and imports its target in the background. `timeout` is the longest that one case may take."""
+    """Starts at once, and imports its target in the background."""
 
-    def __init__(self, assignment: Assignment, timeout: float):
-        self.assignment, self.timeout = assignment, timeout
-        self._closed = False
+    def __init__(self, assignment: Assignment, limits: Limits):
+        self.assignment, self.limits = assignment, limits
+        self._closed = self._loaded_before = False
         self._start()
 
     def description(self) -> Description:
         if self._description is None:
             try:
                 kind, payload = self._receive(_IMPORT_SECONDS)
-            except _Lost as lost:
+            except Lost as lost:
+                target = self.assignment.target
+                if not target.built_in and not self._closed and not self._loaded_before:
+                    raise UsageError(f"cannot load {target.name}: {lost.detail}") from None
                 kind, payload = "description", encode(Description((), {}, lost.detail))
             if kind == "usage":
                 raise UsageError(payload)
             self._description: Description | None = decode(Description, payload)
+            self._loaded_before = True
         return self._description
 
     def judge(self, key: Key) -> Result:
         if import_error := self.description().import_error:
             return bare_result(self.assignment.target.name, key, "error", reason=import_error)
         cases: list[Any] = []
+        description = self.description()
         try:
-            self._send(key)
-            while (message := self._receive(self.timeout))[0] == "case":
-                cases.append(message[1])
-            return decode(Result, message[1])
-        except _Lost as lost:
-            result = self._lost_result(key, lost, cases)
+            return decode(Result, self.ask("judge", key, cases.append))
+        except Lost as lost:
+            return self._lost_result(key, lost, cases, description)
+
+    def ask(self, task: str, payload: object, on_case: Callable[[Any], None] = lambda case: None) -> Any:
+        """The worker's reply, as plain data. After `Lost`, a new worker has been started."""
+        self.description()
+        try:
+            self._send([task, payload])
+            while (message := self._receive(self.limits.timeout))[0] == "case":
+                on_case(message[1])
+            return message[1]
+        except Lost:
             if not self._closed:
                 self._stop()
                 self._start()
-            return result
+            raise
 
     def close(self) -> None:
         self._closed = True
@@ -73,7 +101,7 @@ class Worker:
         self._description = None
         # A folder of its own, since a killed worker cannot tidy up.
         self._scratch = tempfile.TemporaryDirectory(prefix="stepspec-", ignore_cleanup_errors=True)
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._process = subprocess.Popen(
             # -P keeps the working directory from shadowing the library under test.
             [sys.executable, "-P", "-m", "stepspec.conformance.worker"],
@@ -111,16 +139,41 @@ class Worker:
             self._process.stdin.flush()
 
     def _receive(self, timeout: float) -> tuple[str, Any]:
-        try:
-            line = self._messages.get(timeout=timeout)
-        except queue.Empty:
-            raise _Lost("hang", f"no answer within {timeout:g} s") from None
+        deadline = time.monotonic() + timeout
+        while True:
+            try:
+                line = self._messages.get(timeout=_POLL_SECONDS)
+                break
+            except queue.Empty:
+                self._watch(deadline, timeout)
         if line is None:
-            status = self._process.wait()
-            ending = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-            raise _Lost("crash", f"the process {ending}{self._last_words()}")
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(timeout)
+            raise self._ending()
         kind, payload = json.loads(line)
         return kind, payload
+
+    def _watch(self, deadline: float, timeout: float) -> None:
+        # A child that it forked can keep the pipe open after it has died.
+        if self._process.poll() is not None:
+            time.sleep(_LAST_MESSAGE_SECONDS)
+            if self._messages.empty():
+                raise self._ending()
+        elif resident(self._process.pid) > self.limits.memory:
+            raise Lost("crash", f"the process was ended for holding over {self.limits.memory:.3g} GiB (--max-memory)")
+        elif time.monotonic() > deadline:
+            raise Lost("hang", f"no answer within {timeout:g} s")
+        # Only its last words are wanted, and endless output would fill the disk.
+        with contextlib.suppress(ValueError):
+            if os.fstat(self._log.fileno()).st_size > _LONGEST_LOG:
+                self._log.truncate(0)
+
+    def _ending(self) -> Lost:
+        status = self._process.poll()
+        if status is None:
+            return Lost("crash", "the process closed its connection")
+        ending = f"was killed by {_signal_name(-status)}" if status < 0 else f"exited with status {status}"
+        return Lost("crash", f"the process {ending}{self._last_words()}")
 
     def _last_words(self) -> str:
         with contextlib.suppress(ValueError):
@@ -129,8 +182,8 @@ class Worker:
                 return f" after printing: {lines[-1][:200]}"
         return ""
 
-    def _lost_result(self, key: Key, lost: _Lost, cases: list[Any]) -> Result:
-        target, area, description = self.assignment.target.name, area_of(key.rule), self.description()
+    def _lost_result(self, key: Key, lost: Lost, cases: list[Any], description: Description) -> Result:
+        target, area = self.assignment.target.name, area_of(key.rule)
         if not cases:
             return bare_result(target, key, "error", reason=f"before any case had started, {lost.detail}")
         text = tuple(area.describe(decode(area.case_type, cases[-1])))
@@ -142,6 +195,10 @@ class Worker:
         return bare_result(
             target, key, "fail", known=bool(failure.known), cases=len(cases), failures=(failure,), shimmed=shimmed
         )
+
+
+def _signal_name(number: int) -> str:
+    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
 
 
 def _pump(pipe: IO[bytes], messages: "queue.SimpleQueue[bytes | None]") -> None:

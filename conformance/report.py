@@ -1,7 +1,6 @@
 """The JSON report, from which every other account of a run is derived."""
 
 import json
-import os
 import platform
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
@@ -9,12 +8,14 @@ from pathlib import Path
 
 from stepspec.conformance.codec import DecodeError, decode, encode
 from stepspec.conformance.errors import UsageError
+from stepspec.conformance.files import read_data, write_text
 from stepspec.conformance.loading import Package, SubjectInfo
 from stepspec.conformance.results import Result
 from stepspec.conformance.runner import Run
 from stepspec.conformance.spec import SPEC_VERSION
 
 SCHEMA_VERSION = 1
+LARGEST_MEBIBYTES = 256
 
 
 @dataclass(frozen=True)
@@ -68,43 +69,12 @@ def report_of(run: Run, complete: bool = True) -> Report:
     )
 
 
-def require_writable(path: Path) -> None:
-    """Refuse a bad path before the run, whose results it would lose. Missing folders are made."""
-    if path.is_dir():
-        raise UsageError(f"cannot write {path}: it is a folder; name a file")
-    if path.exists() and not path.is_file():
-        return
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _draft(path).touch()
-        _draft(path).unlink()
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}; choose another path") from error
-
-
-def write_text(text: str, path: Path) -> None:
-    """Replace a file whole or not at all. A device or pipe, which cannot be replaced, is written to."""
-    try:
-        if path.exists() and not path.is_file():
-            path.write_text(text, encoding="utf-8")
-        else:
-            _draft(path).write_text(text, encoding="utf-8")
-            _draft(path).replace(path.resolve())
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}; choose another path") from error
-
-
 def write(report: Report, path: Path) -> None:
     write_text(json.dumps(encode(report), indent=1, allow_nan=False) + "\n", path)
 
 
 def read(path: Path) -> Report:
-    try:
-        data = json.loads(path.read_bytes())
-    except OSError as error:
-        raise UsageError(f"cannot read the report {path}: {error.strerror}; check the path") from error
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"the report {path} is not JSON: {error}") from error
+    data = read_data(path, "report", LARGEST_MEBIBYTES, "JSON", json.loads)
     found = data.get("schema_version") if isinstance(data, dict) else None
     if found != SCHEMA_VERSION:
         newer = isinstance(found, int) and found > SCHEMA_VERSION
@@ -114,7 +84,3 @@ def read(path: Path) -> Report:
         return decode(Report, data)
     except DecodeError as error:
         raise UsageError(f"the report {path}: {error}") from error
-
-
-def _draft(path: Path) -> Path:
-    return path.resolve().with_name(f".{path.name}.{os.getpid()}.tmp")

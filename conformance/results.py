@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 from stepspec.conformance.spec import Level
 from stepspec.reference.formats import DType
@@ -56,6 +56,7 @@ class Failure:
 class Result:
     """`known` is true only if every failure is on file. `now_passing` holds the ids of those on file that did not show.
 
+    `untried_edges` names the edge cases that lie outside the subject's domain.
     A result with the rule "*" stands for a whole target that could not be imported.
     """
 
@@ -76,6 +77,11 @@ class Result:
     newer_than_baseline: bool = False
     device: str | None = None
     shimmed: bool = False
+    untried_edges: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> Key:
+        return Key(self.subject, self.rule, cast(DType, self.dtype), self.mode)
 
     @property
     def is_new_failure(self) -> bool:

@@ -69,6 +69,11 @@ class Area(Generic[SubjectKind, Case]):
     facts: tuple[str, ...]
     fit: Callable[[Setting[SubjectKind], Case], Case | None] = fit_config
 
+    def admit(self, rule: Rule[SubjectKind, Case], setting: Setting[SubjectKind], case: Case) -> Case | None:
+        """The case as the subject can take it, if the rule still covers that."""
+        fitted = self.fit(setting, case)
+        return fitted if fitted is not None and rule.covers(setting, fitted) else None
+
 
 def needs(parameter: str, feature: str) -> Callable[[Any], str | None]:
     """A `lacks` for the rules about a parameter that not every subject has."""

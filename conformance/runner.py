@@ -3,14 +3,16 @@
 import os
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from stepspec.conformance import baseline as baselines
-from stepspec.conformance.errors import UsageError, unknown
-from stepspec.conformance.loading import Description
-from stepspec.conformance.pool import Pool
+from stepspec.conformance.errors import UsageError, choose, near_miss
+from stepspec.conformance.loading import Description, SubjectInfo
+from stepspec.conformance.memory import default_limit
+from stepspec.conformance.pool import Done, Pool
+from stepspec.conformance.process import Limits, Worker
 from stepspec.conformance.profiles import PROFILES
 from stepspec.conformance.results import Key, Result
 from stepspec.conformance.selection import Selection
@@ -32,10 +34,13 @@ class Options:
     baseline: Path | None = None
     jobs: int | None = None
     timeout: float = DEFAULT_TIMEOUT
+    max_memory: float | None = None
 
     def __post_init__(self) -> None:
-        if self.profile not in PROFILES:
-            raise unknown("profile", self.profile, PROFILES, f"the profiles are {', '.join(PROFILES)}")
+        object.__setattr__(self, "profile", choose("profile", self.profile, PROFILES))
+        object.__setattr__(self, "device", self.device.lower())
+        if self.max_memory is not None and not self.max_memory > 0:
+            raise UsageError("--max-memory must be above zero")
         if (self.jobs is not None and self.jobs < 1) or not 0 < self.timeout < threading.TIMEOUT_MAX:
             raise UsageError("--jobs and --timeout must be above zero, and finite")
 
@@ -45,12 +50,13 @@ class Run:
 
     def __init__(self, targets: list[Target], options: Options):
         self.options = options
-        own = None if options.baseline is None else baselines.read(options.baseline)
+        self._own = own = None if options.baseline is None else baselines.read(options.baseline)
         self._assignments = {
             target.name: Assignment(target, options.device, options.profile, options.seed, own or _shipped(target))
             for target in targets
         }
-        self._pool = Pool(self._assignments, options.jobs or _default_jobs(), options.timeout)
+        jobs = options.jobs or _default_jobs()
+        self._pool = Pool(self._assignments, jobs, Limits(options.timeout, options.max_memory or default_limit(jobs)))
         self.descriptions: dict[str, Description] = {}
         self.plan: dict[str, list[Key]] = {}
         self._results: dict[tuple[str, Key], Result] = {}
@@ -59,8 +65,7 @@ class Run:
         selection, brief = self.options.selection, PROFILES[self.options.profile].brief
         try:
             self.descriptions = self._pool.describe()
-            if not self.import_errors():
-                selection.require_something_among([s for each in self.descriptions.values() for s in each.subjects])
+            self.require_a_selection()
         except BaseException:
             self.close()
             raise
@@ -81,10 +86,36 @@ class Run:
     def judge_all(self, on_result: Callable[[Result], None] = lambda result: None) -> None:
         self._pool.judge_all(self.plan, lambda target, key, result: on_result(self._record(target, key, result)))
 
+    def each_subject(self, task: Callable[[Worker, SubjectInfo], Done]) -> list[Done]:
+        """In place of entering, for the commands that ask each selected subject's worker for something else."""
+        selection = self.options.selection
+
+        def for_target(worker: Worker) -> tuple[Description, list[Done]]:
+            description = worker.description()
+            return description, [task(worker, subject) for subject in description.subjects if selection.keys(subject)]
+
+        visited = self._pool.visit(for_target)
+        self.descriptions = {name: each for name, (each, _) in zip(self._assignments, visited, strict=True)}
+        return [done for _, each in visited for done in each]
+
+    def require_a_selection(self) -> None:
+        if not self.import_errors():
+            subjects = [subject for each in self.descriptions.values() for subject in each.subjects]
+            self.options.selection.require_something_among(subjects)
+
     def results(self) -> list[Result]:
         """Those judged so far, in the order of the plan."""
         planned = ((name, key) for name, keys in self.plan.items() for key in keys)
         return self.import_errors() + [self._results[entry] for entry in planned if entry in self._results]
+
+    def baseline_near_misses(self) -> list[str]:
+        """Subjects in a user's baseline that no target has, and that look like a slip for one that the file lacks."""
+        loaded = {s.name.lower(): s.name for each in self.descriptions.values() for s in each.subjects}
+        sightings = [sighting for failure in self._own.failure for sighting in failure.seen] if self._own else []
+        named = {subject.lower(): subject for sighting in sightings for subject in sighting.subjects}
+        unnamed = [name for folded, name in loaded.items() if folded not in named]
+        hints = {name: near_miss(name, unnamed, 0.85) for folded, name in named.items() if folded not in loaded}
+        return [f"the baseline's subject {name!r} is not in this run; {hint}" for name, hint in hints.items() if hint]
 
     def import_errors(self) -> list[Result]:
         errors = {name: each.import_error for name, each in self.descriptions.items() if each.import_error}
@@ -94,12 +125,7 @@ class Run:
         ]
 
     def _record(self, target: str, key: Key, result: Result) -> Result:
-        baseline = self._assignments[target].baseline
-        self._results[target, key] = replace(
-            result,
-            regression=result.verdict in ("unsupported", "fail") and not result.known and str(key) in baseline.passed,
-            newer_than_baseline=baseline.rules is not None and key.rule not in baseline.rules,
-        )
+        self._results[target, key] = self._assignments[target].baseline.weigh(key, result)
         return self._results[target, key]
 
 

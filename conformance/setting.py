@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from stepspec.adapters import GaveUp, Mode, Rejected, Sparse, Subject, Tensor, Unsupported
+from stepspec.conformance.adapter_file import ADAPTER_FILE_MODULE
 from stepspec.conformance.errors import AdapterError, one_line
 from stepspec.conformance.profiles import Profile
 from stepspec.reference.formats import BFLOAT16, Array, DType, Format, format_of
@@ -15,7 +16,6 @@ from stepspec.reference.formats import BFLOAT16, Array, DType, Format, format_of
 SubjectKind = TypeVar("SubjectKind", bound=Subject)
 Returned = TypeVar("Returned")
 
-ADAPTER_FILE_MODULE = "_adapter_file"
 # A user's file may hold the code under test as well as its adapter, so only these are taken for the adapter's.
 _SLIPS = (NameError, AttributeError, ImportError, ModuleNotFoundError)
 
@@ -34,7 +34,7 @@ class LibraryRaised(Exception):
 
 @dataclass(frozen=True)
 class Setting(Generic[SubjectKind]):
-    """`devices` collects where the subject's arrays really were."""
+    """`devices` collects where the subject's arrays really were, and a `witness` all that it returned or raised."""
 
     subject: SubjectKind
     dtype: DType
@@ -42,6 +42,7 @@ class Setting(Generic[SubjectKind]):
     profile: Profile
     device: str = "cpu"
     devices: set[str] = field(default_factory=set)
+    witness: list[Any] | None = None
 
     @property
     def format(self) -> Format:
@@ -59,6 +60,7 @@ class Setting(Generic[SubjectKind]):
             ours = module.startswith("stepspec.") and not isinstance(error, Rejected | GaveUp)
             if ours or (module == ADAPTER_FILE_MODULE and type(error) in _SLIPS):
                 raise AdapterError(f"{one_line(error)} ({frame.f_code.co_filename}, line {line})") from error
+            self._note(error)
             raise LibraryRaised(error) from error
 
     def rejected(self, raised: LibraryRaised) -> bool:
@@ -74,6 +76,7 @@ class Setting(Generic[SubjectKind]):
         array = self.subject.framework.to_numpy(self._located(value))
         if not isinstance(array, Sparse) and array.dtype.kind not in "biuf" and array.dtype != BFLOAT16.numpy:
             raise AdapterError(f"{what} must be a real array or number, not {repr(value)[:80]}")
+        self._note(array)
         return array
 
     def get_number(self, value: Tensor, what: str) -> float:
@@ -81,6 +84,10 @@ class Setting(Generic[SubjectKind]):
         if isinstance(array, Sparse) or array.size != 1:
             raise AdapterError(f"{what} must be one number, not an array of shape {array.shape}")
         return float(array.astype(np.float64).reshape(()))
+
+    def _note(self, seen: object) -> None:
+        if self.witness is not None:
+            self.witness.append(seen)
 
     def _located(self, value: Tensor) -> Tensor:
         if device := self.subject.framework.device_of(value):
@@ -92,6 +99,12 @@ def expect_type(value: object, kind: type[Returned], source: str) -> Returned:
     if not isinstance(value, kind):
         raise AdapterError(f"{source} must give a {kind.__name__}, not a {type(value).__name__}")
     return value
+
+
+def required_method(instance: object, name: str) -> Any:
+    if not hasattr(instance, name):
+        raise AdapterError(f"build must give an object with a method {name}, which a {type(instance).__name__} lacks")
+    return getattr(instance, name)
 
 
 def optional_method(instance: object, name: str, feature: str) -> Any:

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from stepspec.adapters.builtin import builtin_targets, keras_backend
-from stepspec.conformance.errors import UsageError, unknown
+from stepspec.conformance.errors import UsageError, near_miss, unknown
 
 ENTRY_POINT_GROUP = "stepspec.targets"
 
@@ -63,9 +63,12 @@ def worker_environment(device: str) -> dict[str, str]:
 
 
 def _resolve_one(argument: str, named: dict[str, Target]) -> Target:
-    if argument.endswith(".py"):
+    if argument.lower().endswith(".py"):
         if not Path(argument).is_file():
-            raise UsageError(f"the adapter file {argument} does not exist; check the path")
+            beside = map(str, Path(argument).parent.glob("*.py"))
+            raise UsageError(
+                f"the adapter file {argument} does not exist; {near_miss(argument, beside) or 'check the path'}"
+            )
         return Target(argument, str(Path(argument).resolve()))
     if ":" in argument:
         return Target(argument, argument)

@@ -92,6 +92,9 @@ def _remarks(console: Console, results: Sequence[Result], unsupported_too: bool)
             remarks["REGRESSION", result.subject, f"passed in the baseline, now {result.verdict}"].append(result)
         elif result.verdict == "unsupported" and unsupported_too:
             remarks["UNSUPPORTED", result.subject, result.reason or ""].append(result)
+        if result.untried_edges and unsupported_too:
+            names = ", ".join(map(repr, result.untried_edges))
+            remarks["UNTRIED", result.subject, f"outside its domain: {names}"].append(result)
         for known in result.now_passing:
             remarks["NOW PASSING", result.subject, f"the known failure {known!r} no longer shows"].append(result)
     for (label, subject, remark), [first, *others] in remarks.items():
@@ -124,9 +127,11 @@ def _closing_line(report: Report, strict: bool) -> Text:
         for name, package in report.packages.items()
         if name not in ("hypothesis", "ml_dtypes")
     )
+    untried = len({(result.subject, result.rule, edge) for result in results for edge in result.untried_edges})
     lines = [
         f"\n{packages} on {report.device or 'no device'}; profile {report.profile}, seed {report.seed}",
         *(["* shimmed: `stepspec list subjects` says how"] if any(result.shimmed for result in results) else []),
+        *([f"Edge cases outside the subjects' domains: {untried} (--verbose names them)"] if untried else []),
         *([] if report.complete else ["Interrupted: these results are incomplete."]),
     ]
     totals = (

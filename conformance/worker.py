@@ -3,15 +3,24 @@
 import gc
 import json
 import os
+import signal
+import threading
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TextIO
 
 from stepspec.adapters import Subject
 from stepspec.conformance.baseline import Baseline
+from stepspec.conformance.catalog import AREAS
 from stepspec.conformance.codec import decode, encode
+from stepspec.conformance.doctor.examine import examine
 from stepspec.conformance.errors import UsageError, one_line
 from stepspec.conformance.judge import Judge, bare_result
 from stepspec.conformance.loading import Description, absent_api, describe, load_subjects, require_device
+from stepspec.conformance.memory import be_first_to_go
+from stepspec.conformance.porting.departure import Question, answer
 from stepspec.conformance.profiles import PROFILES
 from stepspec.conformance.results import Key, Result
 from stepspec.conformance.setting import Setting
@@ -20,7 +29,7 @@ from stepspec.conformance.targets import Target
 
 @dataclass(frozen=True)
 class Assignment:
-    """The first message to a worker. Every later one is a `Key`."""
+    """The first message to a worker. Every later one is a task's name and its input."""
 
     target: Target
     device: str
@@ -34,6 +43,9 @@ def main() -> None:
     requests, replies = os.fdopen(os.dup(0), encoding="utf-8"), os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    be_first_to_go()
+    if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
+        threading.Thread(target=_leave_with_the_parent, args=(os.getppid(),), daemon=True).start()
     assignment = decode(Assignment, json.loads(requests.readline()))
     try:
         subjects = load_subjects(assignment.target)
@@ -47,28 +59,42 @@ def main() -> None:
     # A framework's import leaves millions of objects, which every later collection would walk.
     gc.freeze()
     by_name = {subject.name: subject for subject in subjects}
-    for line in requests:
-        key = decode(Key, json.loads(line))
-        _send(replies, "result", _judge(assignment, description, by_name[key.subject], key, replies))
+    for task, payload in map(json.loads, requests):
+        if task == "judge":
+            key = decode(Key, payload)
+            announce = partial(_send, replies, "case", defaults=False)
+            reply: object = judge_key(assignment, description, by_name[key.subject], key, announce)
+        elif task == "examine":
+            reply = examine(by_name[payload], assignment.device)
+        else:
+            question = decode(Question, payload)
+            subject = by_name[question.subject]
+            reply = answer(subject, decode(AREAS[subject.area].case_type, question.case), assignment.device)
+        _send(replies, "reply", reply)
     return None
 
 
-def _judge(assignment: Assignment, description: Description, subject: Subject, key: Key, replies: TextIO) -> Result:
+def judge_key(
+    assignment: Assignment,
+    description: Description,
+    subject: Subject,
+    key: Key,
+    announce: Callable[[Any], None] = lambda case: None,
+) -> Result:
     if reason := absent_api(subject):
         return bare_result(assignment.target.name, key, "unsupported", reason=reason)
     mode = next(mode for mode in subject.modes if mode.name == key.mode)
     setting = Setting(subject, key.dtype, mode, PROFILES[assignment.profile], assignment.device)
-    on_file = assignment.baseline.on_file(
-        key, {name: package.version for name, package in description.packages.items()}
-    )
-    return Judge(
-        assignment.target.name,
-        key,
-        setting,
-        on_file,
-        assignment.seed,
-        lambda case: _send(replies, "case", case, defaults=False),
-    ).result()
+    versions = {name: package.version for name, package in description.packages.items()}
+    on_file = assignment.baseline.on_file(key, versions)
+    return Judge(assignment.target.name, key, setting, on_file, assignment.seed, announce).result()
+
+
+def _leave_with_the_parent(parent: int) -> None:
+    """A parent that is killed outright cannot end a worker that hangs."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os.killpg(0, signal.SIGKILL)
 
 
 def _send(replies: TextIO, kind: str, payload: Any, defaults: bool = True) -> None:

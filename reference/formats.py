@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any, Literal, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,7 +19,16 @@ class Format:
     name: DType
     precision: int
     min_exponent: int
-    numpy: np.dtype[Any]
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.name != "bfloat16":
+            return np.dtype(self.name)
+        # On first use, since importing it takes over a second.
+        import ml_dtypes
+
+        dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return dtype
 
     @property
     def unit_roundoff(self) -> float:
@@ -39,19 +48,18 @@ class Format:
         return math.ldexp(2.0 - 2 * self.unit_roundoff, 1 - self.min_exponent)
 
 
-FLOAT16 = Format("float16", 11, -14, np.dtype(np.float16))
-BFLOAT16 = Format("bfloat16", 8, -126, np.dtype(ml_dtypes.bfloat16))
-FLOAT32 = Format("float32", 24, -126, np.dtype(np.float32))
-FLOAT64 = Format("float64", 53, -1022, np.dtype(np.float64))
+FLOAT16 = Format("float16", 11, -14)
+BFLOAT16 = Format("bfloat16", 8, -126)
+FLOAT32 = Format("float32", 24, -126)
+FLOAT64 = Format("float64", 53, -1022)
 
 DTYPES: tuple[DType, ...] = ("float16", "bfloat16", "float32", "float64")
-_FORMATS: dict[object, Format] = {
-    key: entry for entry in (FLOAT16, BFLOAT16, FLOAT32, FLOAT64) for key in (entry.name, entry.numpy)
-}
+_FORMATS = {str(entry.name): entry for entry in (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)}
 
 
+@cache
 def format_of(dtype: str | np.dtype[Any]) -> Format:
     """The format with this name or NumPy dtype."""
-    if dtype not in _FORMATS:
+    if str(dtype) not in _FORMATS:
         raise ValueError(f"dtype must be one of {', '.join(DTYPES)}, not {dtype}")
-    return _FORMATS[dtype]
+    return _FORMATS[str(dtype)]

@@ -1,7 +1,7 @@
 """Dynamic loss scaling, as `spec/loss-scale.md` defines it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,16 +13,21 @@ _DEFAULT = ScalerVariant()
 
 
 class FloorReachedError(ArithmeticError):
-    """A scaler of the variant `at_floor="abort"` had to back off from its floor."""
+    """The scaler ends the run: it had to back off from its floor under `at_floor="abort"`, or to its abort scale."""
 
 
 @dataclass(frozen=True)
 class ScalerState:
-    """All that a scaler remembers. Saving and restoring is copying these three numbers."""
+    """All that a scaler remembers. Saving and restoring is copying these numbers.
+
+    The last two serve `overflow_fraction` alone, and stay at zero without one.
+    """
 
     scale: float
     finite_steps: int = 0
     overflows: int = 0
+    steps_since_change: int = 0
+    overflows_since_backoff: int = 0
 
 
 def initial_state(config: ScalerConfig) -> ScalerState:
@@ -39,6 +44,9 @@ def floor_of(config: ScalerConfig, variant: ScalerVariant = _DEFAULT) -> float:
 
 def advance(state: ScalerState, overflow: bool, config: ScalerConfig, variant: ScalerVariant = _DEFAULT) -> ScalerState:
     """The state after a step that overflowed, or did not."""
+    if config.overflow_fraction:
+        steps, overflows = state.steps_since_change + 1, state.overflows_since_backoff + overflow
+        state = replace(state, steps_since_change=steps, overflows_since_backoff=overflows)
     return _after_overflow(state, config, variant) if overflow else _after_finite(state, config, variant)
 
 
@@ -62,24 +70,30 @@ def step(
 
 
 def _after_overflow(state: ScalerState, config: ScalerConfig, variant: ScalerVariant) -> ScalerState:
-    overflows = state.overflows + 1
-    if overflows < config.hysteresis:
-        return ScalerState(state.scale, 0, overflows)
+    state = replace(state, finite_steps=0, overflows=state.overflows + 1)
+    rare = (
+        config.overflow_fraction and state.overflows_since_backoff / state.steps_since_change < config.overflow_fraction
+    )
+    if rare or state.overflows < config.hysteresis:
+        return state
     floor = floor_of(config, variant)
     if variant.at_floor == "abort" and state.scale <= floor:
         raise FloorReachedError(f"the gradients overflow at the lowest loss scale, {floor}")
     scale = max(_stored(state.scale * config.backoff_factor), floor)
-    return ScalerState(scale, 0, 0 if variant.hysteresis == "consecutive" else overflows)
+    if scale <= (lowest := config.abort_scale or variant.default_abort_scale or 0.0):
+        raise FloorReachedError(f"the loss scale has fallen to the abort scale, {lowest}")
+    return ScalerState(scale, 0, 0 if variant.hysteresis == "consecutive" else state.overflows)
 
 
 def _after_finite(state: ScalerState, config: ScalerConfig, variant: ScalerVariant) -> ScalerState:
     finite_steps = state.finite_steps + 1
     if finite_steps < config.growth_interval:
-        return ScalerState(state.scale, finite_steps, state.overflows if variant.hysteresis == "budget" else 0)
+        overflows = state.overflows if variant.hysteresis == "budget" else 0
+        return replace(state, finite_steps=finite_steps, overflows=overflows)
     grown = _stored(min(state.scale * config.growth_factor, config.ceiling or np.inf))
     if grown > FLOAT32.largest:
-        return ScalerState(state.scale if variant.at_top == "hold" else FLOAT32.largest)
-    return ScalerState(grown)
+        grown = state.scale if variant.at_top == "hold" else FLOAT32.largest
+    return ScalerState(grown, overflows_since_backoff=state.overflows_since_backoff)
 
 
 def _stored(scale: float) -> float:

@@ -5,6 +5,7 @@ A `Config` holds the numbers of one run. A `Variant` holds conventions, and its 
 
 import math
 from dataclasses import dataclass, fields
+from difflib import get_close_matches
 from typing import Any, Literal, TypeAlias, get_args, get_origin
 
 from stepspec.reference.formats import Array
@@ -28,7 +29,10 @@ def require_choices(instance: Any) -> None:
     """Hold each `Literal` field of a dataclass to its choices."""
     for field in fields(instance):
         if get_origin(field.type) is Literal and (value := getattr(instance, field.name)) not in get_args(field.type):
-            require(False, field.name, value, f"one of {', '.join(map(repr, get_args(field.type)))}")
+            choices = get_args(field.type)
+            near = get_close_matches(str(value).lower(), [choice for choice in choices if isinstance(choice, str)], 1)
+            hint = f"; did you mean {near[0]!r}?" if near else ""
+            raise ValueError(f"{field.name} must be one of {', '.join(map(repr, choices))}, not {value!r}{hint}")
 
 
 def require_count(name: str, value: float | None, least: int) -> None:
@@ -76,7 +80,7 @@ class ClipVariant:
 
 @dataclass(frozen=True)
 class ScalerConfig:
-    """A `floor` or `ceiling` of None leaves the implementation's default."""
+    """A `floor`, `ceiling` or `abort_scale` of None leaves the implementation's default."""
 
     initial_scale: float = 65536.0
     growth_interval: int = 2000
@@ -85,6 +89,8 @@ class ScalerConfig:
     hysteresis: int = 1
     floor: float | None = None
     ceiling: float | None = None
+    overflow_fraction: float = 0.0
+    abort_scale: float | None = None
 
     def __post_init__(self) -> None:
         scale = self.initial_scale
@@ -95,6 +101,9 @@ class ScalerConfig:
         require_count("hysteresis", self.hysteresis, 1)
         require(self.floor is None or 0 < self.floor <= scale, "floor", self.floor, "above 0 and at most initial_scale")
         require(self.ceiling is None or self.ceiling >= scale, "ceiling", self.ceiling, "at least initial_scale")
+        require(0 <= self.overflow_fraction <= 1, "overflow_fraction", self.overflow_fraction, "from 0 to 1")
+        lowest = self.abort_scale
+        require(lowest is None or 0 < lowest < scale, "abort_scale", lowest, "above 0 and below initial_scale")
 
 
 @dataclass(frozen=True)
@@ -105,11 +114,13 @@ class ScalerVariant:
     at_floor: Literal["skip", "abort"] = "skip"
     at_top: Literal["hold", "clamp"] = "hold"
     hysteresis: Literal["budget", "refilled", "consecutive"] = "budget"
+    default_abort_scale: float | None = None
+    detects: Literal["elements", "norm"] = "elements"
 
     def __post_init__(self) -> None:
         require_choices(self)
-        floor = self.default_floor
-        require(floor is None or 0 < floor <= 1, "default_floor", floor, "above 0 and at most 1, or None")
+        for name, scale in [("default_floor", self.default_floor), ("default_abort_scale", self.default_abort_scale)]:
+            require(scale is None or 0 < scale <= 1, name, scale, "above 0 and at most 1, or None")
 
 
 @dataclass(frozen=True)
@@ -158,6 +169,8 @@ class ScheduleConfig:
         if self.shape == "restarts" and self.cycles is not None:
             return before_decay + sum(self.decay * self.cycle_growth**cycle for cycle in range(self.cycles))
         if self.shape in ("constant", "exponential", "inverse-sqrt", "restarts"):
+            return None
+        if self.shape == "unknown" and self.decay == 0:
             return None
         return before_decay + self.decay + (self.tail or 0)
 

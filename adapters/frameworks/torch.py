@@ -31,7 +31,7 @@ class Torch(Framework):
     def from_numpy(self, array: Array) -> Any:
         import torch
 
-        if array.dtype == BFLOAT16.numpy:
+        if array.dtype.name == "bfloat16":
             return torch.tensor(array.view(np.int16)).view(torch.bfloat16)
         return torch.tensor(array)
 

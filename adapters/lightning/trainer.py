@@ -42,7 +42,7 @@ class Automatic(pl.LightningModule):  # type: ignore[name-defined, misc]
         self.weights, self.batches = torch.nn.ParameterList(map(torch.nn.Parameter, copies_of(weights))), batches
         self.shares = [slice(first, None, config.optimizers) for first in range(config.optimizers)]
         self.optimizer_for = lambda share: optimizer_for(config, list(self.weights)[share], mode)
-        self.scheduler_for = lambda optimizer: scheduler_for(config, optimizer)
+        self.scheduler_for: Any = lambda optimizer: scheduler_for(config, optimizer)
         self.accumulate, self.clip_norm = config.accumulate, config.clip_norm
 
     def configure_optimizers(self) -> Any:
@@ -96,7 +96,8 @@ class Watch(pl.Callback):  # type: ignore[name-defined, misc]
 
 
 def trainer_for(config: StepConfig, module: Any, watch: Any, epochs: int) -> Any:
-    weights, options = list(module.weights), {}
+    weights = list(module.weights)
+    options: dict[str, Any] = {}
     if config.loss_scale is not None:
         # On a CPU the flag "16-mixed" means bfloat16 and no scaler, so the plugin is given.
         plugin = getattr(pl.plugins, "MixedPrecision", None) or pl.plugins.MixedPrecisionPlugin

@@ -63,7 +63,7 @@ def train(
             if batch.zero_weights:
                 for weight in weights:
                     weight.set_value(paddle.zeros_like(weight))
-            loss = sum((weight * grad).sum() for weight, grad in zip(weights, batch.grads, strict=True))
+            loss: Tensor = sum((weight * grad).sum() for weight, grad in zip(weights, batch.grads, strict=True))
             loss = loss / config.accumulate
             (loss if config.loss_scale is None else scaled(scaler, loss)).backward()
             if number % config.accumulate == 0:

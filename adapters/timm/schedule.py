@@ -45,7 +45,7 @@ def warmup_stable_decay(config: ScheduleConfig) -> Any:
 class Training:
     def __init__(self, make: Callable[..., Any], config: ScheduleConfig, weight: Tensor, mode: str):
         groups = [{"params": [weight.clone()], "lr": peak} for peak in (config.peak, *config.other_peaks)]
-        self.optimizer, self.updates = torch.optim.SGD(groups), 0
+        self.optimizer, self.updates = torch.optim.SGD(groups, lr=config.peak), 0
         self.scheduler = make(config)(
             self.optimizer, warmup_t=config.warmup, warmup_lr_init=config.start, t_in_epochs=False
         )

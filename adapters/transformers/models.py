@@ -21,7 +21,7 @@ def steered(model: Any, head: Any, weights: list[Tensor]) -> Any:
 
     At equal logits, cross-entropy against the label 1 has the gradient 1/2 at logit 0.
     """
-    given = []
+    given: list[Tensor] = []
 
     def take_gradients(_module: Any, args: Any, kwargs: Any) -> Any:
         given[:] = kwargs.pop("grads")

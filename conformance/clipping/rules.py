@@ -15,6 +15,11 @@ _ORDINARY = covers()
 # These rules are about structure, which does not depend on the dtype.
 _ONE_DTYPE: tuple[DType, ...] = ("float32",)
 
+
+def _lacks_none(subject: ClippingSubject) -> str | None:
+    return None if subject.takes_none else "it takes no absent gradients"
+
+
 _RULES = (
     _ClipRule(
         "CLIP-RESULT", checks.gradients, edges.ordinary, strategies.ordinary, _ORDINARY, telling=("bfloat16", "float32")
@@ -147,6 +152,7 @@ _RULES = (
         edges.absent_leaf,
         strategies.absent_leaf,
         covers("absent"),
+        lacks=_lacks_none,
         dtypes=_ONE_DTYPE,
         effort=0.1,
     ),
@@ -156,6 +162,7 @@ _RULES = (
         edges.no_gradient,
         strategies.no_gradient,
         covers("no-gradient"),
+        lacks=_lacks_none,
         dtypes=_ONE_DTYPE,
         effort=0.1,
     ),

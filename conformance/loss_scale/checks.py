@@ -95,6 +95,17 @@ def ceiling(setting: ScalerSetting, case: ScalerCase) -> Iterator[Mismatch]:
     yield from run.exception()
 
 
+def abort(setting: ScalerSetting, case: ScalerCase) -> Iterator[Mismatch]:
+    run = _Run.of(setting, case)
+    above = Interval(math.nextafter(case.config.abort_scale or 0.0, math.inf), FLOAT32.largest)
+    for step in run.trace.steps:
+        if not above.holds(step.scale):
+            yield from run.scale(step, above)
+            return
+    yield from run.scales(lambda step: True)
+    yield from run.exception()
+
+
 def resume(setting: ScalerSetting, case: ScalerCase) -> Iterator[Mismatch]:
     run, uninterrupted = _Run.of(setting, case), observe(setting, replace(case, resume_at=None))
     for step, expected in zip(run.trace.steps, uninterrupted.steps, strict=False):
@@ -155,7 +166,8 @@ class _Run:
 
     def expected_scales(self, timing: Timing) -> Iterator[float]:
         """Each step starts from the scale that was observed, so that rounding does not add up."""
-        config, variant = self.case.config, replace(self.setting.subject.variant, at_floor="skip")
+        config = replace(self.case.config, abort_scale=None)
+        variant = replace(self.setting.subject.variant, at_floor="skip", default_abort_scale=None)
         delayed = replace(config, growth_interval=config.growth_interval + 1)
         state, late = reference.initial_state(config), timing != "on-time"
         for step in self.trace.steps:
@@ -188,9 +200,8 @@ class _Run:
         if error is None:
             return
         scale = self.trace.steps[-1].scale if done else self.case.config.initial_scale
-        lowest = acceptable_scale(self.case.config.floor or subject.variant.default_floor or 1.0).high
-        at_floor = self.case.each_step()[done].poison is not None and scale <= lowest
-        if not (subject.variant.at_floor == "abort" and at_floor and isinstance(error.error, subject.gives_up)):
+        poisoned = self.case.each_step()[done].poison is not None
+        if not (poisoned and self._may_give_up(scale) and isinstance(error.error, subject.gives_up)):
             facts = self._facts(done + 1, scale)
             yield raised(error, f"step {done + 1}", facts, partial(script, self.setting, self.case, done + 1))
 
@@ -199,6 +210,13 @@ class _Run:
 
     def script(self, step: Step, observed: str) -> Callable[[], list[str]]:
         return partial(script, self.setting, self.case, step.number, observed)
+
+    def _may_give_up(self, scale: float) -> bool:
+        config, variant = self.case.config, self.setting.subject.variant
+        floor = acceptable_scale(config.floor or variant.default_floor or 1.0).high
+        abort_scale = acceptable_scale(config.abort_scale or variant.default_abort_scale or 0.0).high
+        backed_off = max(scale * config.backoff_factor, reference.floor_of(config, variant))
+        return (variant.at_floor == "abort" and scale <= floor) or backed_off <= abort_scale
 
     def _facts(self, number: int, scale: float) -> Facts:
         recent = [steps.poison is not None for steps in reversed(self.case.each_step()[:number])]

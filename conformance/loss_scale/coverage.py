@@ -27,6 +27,14 @@ def configured_ceiling(setting: ScalerSetting, case: ScalerCase) -> bool:
     return case.config.ceiling is not None and _stays_in_range(case)
 
 
+def overflow_fraction(setting: ScalerSetting, case: ScalerCase) -> bool:
+    return case.config.overflow_fraction > 0 and _stays_in_range(case)
+
+
+def abort(setting: ScalerSetting, case: ScalerCase) -> bool:
+    return case.config.abort_scale is not None
+
+
 def resume(setting: ScalerSetting, case: ScalerCase) -> bool:
     return case.resume_at is not None and case.resume_at < len(case.each_step()) and _stays_in_range(case)
 

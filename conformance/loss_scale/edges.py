@@ -117,3 +117,20 @@ def resume(setting: ScalerSetting) -> Edges:
         "between two overflows": ScalerCase(replace(UNEVEN, hysteresis=2), history, resume_at=9),
         "above a configured floor": ScalerCase(floored, (overflow(3),), resume_at=1),
     }
+
+
+def overflow_fraction(setting: ScalerSetting) -> Edges:
+    config = ScalerConfig(1024.0, growth_interval=6, overflow_fraction=0.25)
+    return {
+        "rare, then frequent": ScalerCase(config, (finite(5), overflow(3), finite(), overflow())),
+        "exactly the fraction": ScalerCase(config, (finite(3), overflow(), finite(4), overflow())),
+        "across growth": ScalerCase(config, (finite(5), overflow(), finite(11), overflow())),
+    }
+
+
+def abort(setting: ScalerSetting) -> Edges:
+    def streak(lowest: float, floor: float | None = None) -> ScalerCase:
+        config = replace(SHORT, initial_scale=64.0, abort_scale=lowest, floor=floor)
+        return ScalerCase(config, (overflow(2), finite(), overflow(6)))
+
+    return {"between two powers": streak(3.0), "a power of two": streak(4.0), "under a floor": streak(3.0, 8.0)}

@@ -9,7 +9,7 @@ from stepspec.adapters import Scaler, Stepped
 from stepspec.conformance.errors import AdapterError
 from stepspec.conformance.loss_scale.case import ScalerCase, ScalerSetting, Steps
 from stepspec.conformance.repro.literals import array_literal
-from stepspec.conformance.setting import LibraryRaised, expect_type, optional_method
+from stepspec.conformance.setting import LibraryRaised, expect_type, optional_method, required_method
 from stepspec.reference.clipping import dense
 from stepspec.reference.formats import Array, DType
 from stepspec.reference.loss_scale import initial_state
@@ -53,7 +53,9 @@ def observe(setting: ScalerSetting, case: ScalerCase) -> Trace:
                 scaler = _build(setting, case, weights)
                 setting.call(optional_method(scaler, "load", "way to restore its state"), saved)
             gradient = round_to(case.gradient(steps), setting.dtype)
-            returned = setting.call(scaler.step, [setting.put(leaf) for leaf in case.leaves(gradient)])
+            returned = setting.call(
+                required_method(scaler, "step"), [setting.put(leaf) for leaf in case.leaves(gradient)]
+            )
             stepped = expect_type(returned, Stepped, "step")
             step = Step(
                 index + 1,

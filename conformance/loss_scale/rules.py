@@ -99,6 +99,25 @@ _RULES = (
     _ScaleRule(
         "SCALE-RESUME", checks.resume, edges.resume, strategies.resume, coverage.resume, dtypes=_ONE_DTYPE, effort=0.5
     ),
+    _ScaleRule(
+        "SCALE-OVERFLOW-FRACTION",
+        checks.every_scale,
+        edges.overflow_fraction,
+        strategies.overflow_fraction,
+        coverage.overflow_fraction,
+        lacks=needs("overflow_fraction", "tolerated fraction of overflows"),
+        dtypes=_ONE_DTYPE,
+    ),
+    _ScaleRule(
+        "SCALE-ABORT",
+        checks.abort,
+        edges.abort,
+        strategies.abort,
+        coverage.abort,
+        lacks=needs("abort_scale", "abort scale to configure"),
+        dtypes=_ONE_DTYPE,
+        effort=0.3,
+    ),
 )
 
 LOSS_SCALE = Area("loss-scale", ScalerCase, _RULES, describe, lambda subject: subject.build, checks.FACTS)

@@ -74,6 +74,16 @@ def configured_ceiling(setting: ScalerSetting) -> Cases:
     return st.builds(capped, _CONFIGS, st.sampled_from([1.0, 2.0, 2.5]), _HISTORIES)
 
 
+def overflow_fraction(setting: ScalerSetting) -> Cases:
+    config = st.builds(replace, _CONFIGS, overflow_fraction=st.sampled_from([0.25, 0.1, 0.5, 1.0]))
+    return st.builds(ScalerCase, config, _HISTORIES)
+
+
+def abort(setting: ScalerSetting) -> Cases:
+    config = st.builds(replace, _CONFIGS, abort_scale=st.sampled_from([3.0, 8.0, 100.0]))
+    return st.builds(ScalerCase, config, _HISTORIES.map(lambda history: (*history, overflow(16))))
+
+
 @st.composite
 def resume(draw: st.DrawFn, setting: ScalerSetting) -> ScalerCase:
     case = draw(ordinary(setting) | hysteresis(setting) | configured_floor(setting) | configured_ceiling(setting))

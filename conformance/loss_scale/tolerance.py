@@ -1,5 +1,7 @@
 """The acceptable intervals, as the section "Tolerance" of `spec/loss-scale.md` derives them."""
 
+import math
+
 import numpy as np
 
 from stepspec.conformance.loss_scale.case import ScalerSetting
@@ -29,6 +31,11 @@ def acceptable_weights(setting: ScalerSetting, step: Step, may_underflow: bool) 
 def may_overflow(setting: ScalerSetting, step: Step) -> bool:
     """Whether the scaled backward pass leaves the dtype's range, which a compiler that widens it may hide."""
     largest = step.scale_before * max(1.0, float(np.max(np.abs(step.gradient))))
+    if setting.subject.variant.detects == "norm":
+        norm = step.scale_before * float(np.linalg.norm(step.gradient))
+        # The halving leaves room for the rounding of the squares and their sum.
+        if norm > min(setting.format.largest, math.sqrt(FLOAT32.largest / 2)):
+            return True
     return bool(
         largest > setting.format.largest * (1 - 2 * setting.format.unit_roundoff * (setting.format is not FLOAT32))
     )

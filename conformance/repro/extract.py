@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import dis
 import inspect
+import linecache
 import sys
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -98,8 +99,9 @@ class Extractor:
 def _bindings(module: ModuleType) -> dict[str, ast.stmt]:
     """The top-level statement that binds each name."""
     try:
-        tree = ast.parse(inspect.getsource(module))
-    except (OSError, TypeError) as error:
+        # A user's file is in the line cache, decoded.
+        tree = ast.parse("".join(linecache.getlines(inspect.getfile(module))) or inspect.getsource(module))
+    except (OSError, TypeError, SyntaxError) as error:
         raise NoSourceError(f"{module.__name__} has no source") from error
     bindings: dict[str, ast.stmt] = {}
     for statement in tree.body:

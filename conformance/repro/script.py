@@ -7,7 +7,7 @@ import textwrap
 from functools import partial
 from typing import Any
 
-from stepspec.adapters import Batch, MicroBatch, Sparse
+from stepspec.adapters import Batch, MicroBatch, Sparse, functions
 from stepspec.conformance.catalog import area_of, statement_of
 from stepspec.conformance.mismatch import Mismatch
 from stepspec.conformance.repro.extract import Extractor, NoSourceError
@@ -28,7 +28,8 @@ def _assemble(key: Key, setting: Setting[Any], config: Any, mismatch: Mismatch) 
     subject, body = setting.subject, "\n".join(mismatch.script())
     entry = area_of(key.rule).entry(subject)
     function = entry.func if isinstance(entry, partial) else entry
-    built_in = getattr(function, "__module__", "").startswith("stepspec.adapters.")
+    home = getattr(function, "__module__", "")
+    built_in = home.startswith("stepspec.adapters.") and home != functions.__name__
 
     # Where the adapter runs the whole loop itself, only it knows which methods it calls.
     drives_methods = subject.area in ("loss-scale", "schedule")

@@ -25,7 +25,10 @@ def fit(setting: ScheduleSetting, case: ScheduleCase) -> ScheduleCase | None:
     """Cases are written without a shape, and take the subject's."""
     domain = setting.subject.domain
     config = replace(domain, fixed={"shape": setting.subject.shape, **domain.fixed}).fit(case.config)
-    return None if config is None else replace(case, config=config)
+    # Without a decay, a curve that is not known has no end, so one that takes a decay has no `total` to be given.
+    if config is None or (config.total is None and config.shape == "unknown" and "decay" in domain.takes):
+        return None
+    return replace(case, config=config)
 
 
 def jumps(config: ScheduleConfig, count: int, before: int | None = None) -> list[int]:

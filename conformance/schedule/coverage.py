@@ -14,10 +14,11 @@ def traits(setting: ScheduleSetting, case: ScheduleCase) -> set[str]:
     """The ways in which a case is not ordinary, and the features that it has."""
     config, domain, variant = case.config, setting.subject.domain, setting.subject.variant
     empty_warmup = config.warmup == 0 and "warmup" in domain.takes
+    has_decay = "decay" in domain.takes if config.shape == "unknown" else config.shape != "constant"
     resumes_past_end = case.resume_at is not None and case.resume_at >= horizon(config)
     found = {
         "zero-peak": config.peak == 0,
-        "empty-phase": empty_warmup or config.tail == 0 or (config.decay == 0 and config.shape != "constant"),
+        "empty-phase": empty_warmup or config.tail == 0 or (config.decay == 0 and has_decay),
         "long": horizon(config) > LONGEST_ORDINARY_RUN,
         "too-long": horizon(config) > (LONGEST_RUN if setting.subject.seeks else LONGEST_STEPPED_RUN),
         "groups": bool(config.other_peaks),

@@ -7,7 +7,7 @@ import numpy as np
 from stepspec.adapters import Schedule, ScheduleConfig
 from stepspec.conformance.errors import AdapterError
 from stepspec.conformance.schedule.case import ScheduleCase, ScheduleSetting
-from stepspec.conformance.setting import LibraryRaised, optional_method
+from stepspec.conformance.setting import LibraryRaised, optional_method, required_method
 
 
 @dataclass
@@ -30,8 +30,8 @@ def observe(setting: ScheduleSetting, case: ScheduleCase, steps: list[int], from
             if step == case.resume_at:
                 schedule = _resumed(setting, case, schedule, from_step)
             if step != position:
-                setting.call(schedule.seek, step)  # type: ignore[attr-defined]
-            weights, position = setting.call(schedule.update), step + 1
+                setting.call(required_method(schedule, "seek"), step)
+            weights, position = setting.call(required_method(schedule, "update")), step + 1
             if step in wanted:
                 if not isinstance(weights, list | tuple) or len(weights) != 1 + len(case.config.other_peaks):
                     raise AdapterError(f"update must return a list with a weight for each group, not {weights!r}")

@@ -27,9 +27,9 @@ def reports(tmp_path_factory):
     def of(target):
         path = folder / f"{target}.json"
         if not path.exists():
-            outcome = stepspec(
-                "run", target, "--profile", os.environ.get("STEPSPEC_PROFILE", "default"), "--json", path
-            )
+            profile = os.environ.get("STEPSPEC_PROFILE", "default")
+            # tox runs an environment on each core.
+            outcome = stepspec("run", target, "--profile", profile, "--jobs", "1", "--json", path)
             print(outcome.stdout, outcome.stderr)
         return report.read(path)
 

@@ -141,10 +141,10 @@ def test_the_jitted_polynomial_is_nan_exactly_where_optax_itself_says_so(reports
 
 @every_target
 def test_each_known_failure_is_confirmed_by_its_script_without_stepspec(reports, target, tmp_path):
-    """One script for each defect, subject and rule; with STEPSPEC_EVERY_REPRO, for each dtype and mode too."""
+    """One script for each defect and rule; with STEPSPEC_EVERY_REPRO, for each subject, dtype and mode too."""
     every = bool(os.environ.get("STEPSPEC_EVERY_REPRO"))
     failures = {
-        (failure.known.id, result.subject, result.rule, every and (result.dtype, result.mode)): failure
+        (failure.known.id, result.rule, every and result.key): failure
         for result in reports(target).results
         for failure in result.failures
         if failure.known
@@ -174,3 +174,29 @@ def test_a_missing_device_is_refused(target):
     outcome = stepspec("run", target, "--device", "gpu:99", "--jobs", "1")
     assert (outcome.returncode, outcome.stderr.count("\n")) == (2, 1)
     assert "has no device 'gpu:99'" in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    ("target", "arguments", "lines"),
+    [
+        pytest.param(target, arguments.split(), lines, marks=pytest.mark.target(target), id=target)
+        for target, arguments, lines in [
+            (
+                "flax",
+                "scaler --initial-scale 8 --growth-interval 3",
+                ["departs at step 3: after a finite step the scale is 8, not 16", "growth_interval=3, scale=8.0"],
+            ),
+            (
+                "torch",
+                "schedule --peak 1 --end 0.1 --decay 4 --subject *CosineAnnealingLR",
+                [
+                    "departs at step 5: the rate is 0.2318",
+                    "CosineAnnealingLR(optimizer=optimizer, T_max=4, eta_min=0.1)",
+                ],
+            ),
+        ]
+    ],
+)
+def test_compare_names_the_first_departure_and_the_call(target, arguments, lines):
+    outcome = stepspec("compare", *arguments, target)
+    assert (outcome.returncode, [line for line in lines if line not in outcome.stdout]) == (0, [])

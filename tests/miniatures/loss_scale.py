@@ -13,6 +13,7 @@ class Scaler:
     def __init__(self, variant, fault, config, weights, mode):
         self.variant, self.fault, self.config, self.weights = variant, fault, config, weights
         self.scale, self.good, self.bad = np.float32(config.initial_scale), 0, 0
+        self.steps = self.recent = 0
         self.floor = {"no floor": 0.0, "ignores the configured floor": 1.0}.get(
             fault, config.floor or variant.default_floor
         )
@@ -26,6 +27,7 @@ class Scaler:
         unscaled = [g / self.scale for g in scaled]
         checked = {"checks the first leaf": unscaled[:1], "checks before unscaling": scaled}.get(self.fault, unscaled)
         bad = any((np.isinf(g) if self.fault == "misses NaN" else ~np.isfinite(g)).any() for g in checked)
+        self.steps, self.recent = self.steps + 1, self.recent + bad
         self.back_off() if bad else self.count_up()
         if self.fault == "unscales by the new scale":
             unscaled = [g / self.scale for g in scaled]
@@ -37,6 +39,9 @@ class Scaler:
         self.good, self.bad = self.good * (self.fault == "keeps counting"), self.bad + 1
         if self.bad < self.config.hysteresis and self.fault != "ignores hysteresis":
             return
+        if self.recent / self.steps < self.config.overflow_fraction and self.fault != "tolerates nothing":
+            return
+        self.steps = self.recent = 0
         if (self.variant.at_floor == "abort" and self.scale <= self.floor) or self.fault == "gives up early":
             raise GaveUp
         factor = 0.5 if self.fault == "always halves" else self.config.backoff_factor
@@ -44,6 +49,8 @@ class Scaler:
             max(self.scale * np.float32(factor), 0.0 if self.fault == "checks before unscaling" else self.floor)
         )
         self.bad *= self.variant.hysteresis != "consecutive"
+        if self.scale <= (self.config.abort_scale or -1) and self.fault != "never aborts":
+            raise GaveUp
 
     def count_up(self):
         stuck = {"stays on the floor": self.scale <= self.floor, "hysteresis stops growth": self.config.hysteresis > 1}
@@ -51,7 +58,7 @@ class Scaler:
         self.bad *= self.variant.hysteresis == "budget" or self.fault == "never refills"
         delay = {"grows a step late": 1, "grows two steps late": 2, "grows a step early": -1}.get(self.fault, 0)
         if self.good >= self.config.growth_interval + delay:
-            self.good = self.bad = 0
+            self.good = self.bad = self.steps = 0
             grown = self.scale * np.float32(self.config.growth_factor)
             if self.config.ceiling is not None and self.fault != "ignores the ceiling":
                 grown = min(grown, np.float32(self.config.ceiling))
@@ -72,6 +79,7 @@ class Scaler:
 def subject(fault=None, **variant):
     declared = ScalerVariant(**variant)
     takes = ("initial_scale", "growth_interval", "growth_factor", "backoff_factor", "hysteresis", "floor", "ceiling")
+    takes += ("overflow_fraction", "abort_scale")
     name = ".".join(["miniature.scaler", *map(str, variant.values())])
     return LossScaleSubject(name, partial(Scaler, declared, fault), declared, domain=Domain(takes=takes))
 
@@ -106,4 +114,6 @@ FAULTS = [
     ("SCALE-CONFIGURED-CEILING", "float32", "ignores the ceiling", {}),
     ("SCALE-RESUME", "float32", "forgets the count", {}),
     ("SCALE-RESUME", "float32", "forgets overflows", {}),
+    ("SCALE-OVERFLOW-FRACTION", "float32", "tolerates nothing", {}),
+    ("SCALE-ABORT", "float32", "never aborts", {}),
 ]

@@ -12,6 +12,15 @@ from miniatures import clipping, loss_scale
 FAULT = os.environ.get("FAULT")
 
 
+def hang():
+    Path("hanging").write_text(str(os.getpid()))
+    time.sleep(600)
+
+
+if FAULT == "hangs on import":
+    hang()
+
+
 def clip(config, grads, weights, mode):
     print("junk \x1b[2J")
     if config.threshold == float("inf"):
@@ -19,9 +28,17 @@ def clip(config, grads, weights, mode):
             os.kill(os.getpid(), signal.SIGSEGV)
         if FAULT == "exit":
             sys.exit(7)
+        if FAULT == "exit beside a child":
+            os._exit(7) if os.fork() else time.sleep(600)
         if FAULT == "hang":
-            Path("hanging").write_text(str(os.getpid()))
-            time.sleep(600)
+            hang()
+        while FAULT == "prints for ever":
+            print("junk" * 10_000)
+        if FAULT == "asks for an exabyte":
+            bytearray(2**60)
+        if FAULT == "hoards memory":
+            hoard = [b"x" * 2**20 + bytes([count % 256]) for count in range(600)]
+            time.sleep(len(hoard))
         if FAULT == "markup":
             raise RuntimeError("[bold]\x1b[2J[/nothing]")
         if FAULT == "typo":

@@ -158,37 +158,72 @@ def test_text_from_a_library_stays_text(run):
     assert "[bold] [2J[/nothing]" in outcome.stdout
 
 
-@pytest.mark.parametrize(("fault", "symptom"), [("segfault", "crash"), ("exit", "crash"), ("hang", "hang")])
+@pytest.mark.parametrize(
+    ("fault", "symptom"),
+    [
+        ("segfault", "crash"),
+        ("exit", "crash"),
+        ("exit beside a child", "crash"),
+        ("hang", "hang"),
+        ("prints for ever", "hang"),
+        ("asks for an exabyte", "raises:MemoryError"),
+        pytest.param("hoards memory", "crash", marks=pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")),
+    ],
+)
 def test_a_lost_worker_costs_one_result(run, tmp_path, fault, symptom):
-    outcome = run("--rule", "CLIP-*-THRESHOLD", "--json", "report.json", "--timeout", "5", fault=fault)
+    limits = ("--timeout", "5" if symptom == "hang" else "100", "--max-memory", "0.3")
+    outcome = run("--rule", "CLIP-*-THRESHOLD", "--json", "report.json", *limits, fault=fault)
     before, lost, after = report.read(tmp_path / "report.json").results
     assert (outcome.returncode, before.verdict, lost.verdict, after.verdict) == (1, "pass", "fail", "pass")
     assert (lost.failures[0].symptom, lost.failures[0].input_text) == (symptom, ("threshold=inf", "gradients: [3, 4]"))
 
 
-@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_an_interrupted_run_leaves_a_report_and_no_worker(tmp_path, interruption):
+def interrupt_once_hanging(folder, interruption, fault):
+    """The exit status, and the worker's process id."""
     arguments = ["-m", "stepspec.conformance", "run", ADAPTER, "--rule", "CLIP-*-THRESHOLD", "--json", "report.json"]
-    environment = os.environ | {"FAULT": "hang", "PYTHONPATH": str(TESTS)}
     with subprocess.Popen(
-        [sys.executable, *arguments],
-        cwd=tmp_path,
-        env=environment,
+        [sys.executable, *arguments, "--jobs", "1"],
+        cwd=folder,
+        env=os.environ | {"FAULT": fault, "PYTHONPATH": str(TESTS)},
         stdout=subprocess.DEVNULL,
         # A job in the background inherits ignored signals.
-        preexec_fn=lambda: signal.signal(interruption, signal.SIG_DFL),
+        preexec_fn=lambda: [signal.signal(each, signal.SIG_DFL) for each in (signal.SIGINT, signal.SIGHUP)],
     ) as process:
-        while process.poll() is None and not ((tmp_path / "hanging").exists() and (tmp_path / "hanging").read_text()):
+        while process.poll() is None and not ((folder / "hanging").exists() and (folder / "hanging").read_text()):
             time.sleep(0.1)
         process.send_signal(interruption)
+    return process.returncode, int((folder / "hanging").read_text())
+
+
+@pytest.mark.parametrize(
+    ("interruption", "fault", "verdicts"),
+    [
+        (signal.SIGINT, "hang", ["pass"]),
+        (signal.SIGTERM, "hang", ["pass"]),
+        (signal.SIGHUP, "hang", ["pass"]),
+        (signal.SIGINT, "hangs on import", []),
+    ],
+)
+def test_an_interrupted_run_leaves_a_report_and_no_worker(tmp_path, interruption, fault, verdicts):
+    status, worker = interrupt_once_hanging(tmp_path, interruption, fault)
     written = report.read(tmp_path / "report.json")
-    assert (process.returncode, written.complete, [result.verdict for result in written.results]) == (
-        130,
-        False,
-        ["pass"],
-    )
+    assert (status, written.complete, [result.verdict for result in written.results]) == (130, False, verdicts)
     with pytest.raises(ProcessLookupError):
-        os.kill(int((tmp_path / "hanging").read_text()), 0)
+        os.kill(worker, 0)
+
+
+def test_a_worker_does_not_outlive_a_parent_that_is_killed(tmp_path):
+    _, worker = interrupt_once_hanging(tmp_path, signal.SIGKILL, "hang")
+
+    def running():
+        state = subprocess.run(["ps", "-o", "stat=", "-p", str(worker)], capture_output=True, text=True, check=False)
+        return state.stdout.strip()[:1] not in ("", "Z")
+
+    for _ in range(600):
+        if not running():
+            break
+        time.sleep(0.1)
+    assert not running()
 
 
 @pytest.mark.parametrize(
@@ -210,13 +245,23 @@ def test_an_interrupted_run_leaves_a_report_and_no_worker(tmp_path, interruption
         (["run", ADAPTER, "--device", "gpu"], "has no device 'gpu'"),
         (["run", ADAPTER, "--json", "broken.py/report.json"], "cannot write"),
         (["run", ADAPTER, "--baseline", "absent.toml"], "cannot read the baseline absent.toml"),
-        (["run", ADAPTER, "--baseline", "broken.py"], "is not UTF-8 TOML"),
+        (["run", ADAPTER, "--baseline", "broken.py"], "the baseline broken.py is not TOML"),
         (["run", ADAPTER, "--baseline", "newer.toml"], "format version 2; upgrade stepspec"),
         (["run", ADAPTER, "--baseline", "typo.toml"], "failure[0].seen[0]: 'treshold == inf' names 'treshold'"),
         (["explain", "SCALE-FLOR"], "did you mean 'SCALE-FLOOR'?"),
         (["list", "rule"], "did you mean 'rules'?"),
         (["repro", ADAPTER, *INFINITE], "no selected result fails"),
         (["repro", "absent.json"], "cannot read the report"),
+        (["run", "--sede", "1"], "--seed"),
+        (["run", "--seed", "one"], "Invalid value for '--seed'"),
+        (["runn"], "'run'"),
+        (["new", "shedule"], "did you mean 'schedule'?"),
+        (["new", "schedule", "-o", "broken.py"], "broken.py exists already"),
+        (["baseline", ADAPTER, "-o", "typo.toml"], "names 'treshold'"),
+        (["compare", "schedule", "--warmup", "5"], "give either --decay"),
+        (["compare", "schedule", "--decay", "5", "--peak", "-1"], "--peak must be finite and not negative"),
+        (["compare", "schedule", ADAPTER, "--decay", "5"], "has a cosine schedule"),
+        (["compare", "scaler", "--history", "FX"], "is no list of steps"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

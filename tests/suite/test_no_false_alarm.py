@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from miniatures import loss_scale, noise_scale, schedule
+from miniatures import conventions, loss_scale, noise_scale, schedule
 from stepspec.adapters import Clipped, ClippingSubject, ClipVariant, ScheduleVariant
+from stepspec.conformance.catalog import AREAS
 from support import judge
 
 
@@ -55,3 +56,11 @@ def test_a_meter_that_reads_a_negative_signal_out_as_an_epsilon():
         return (reading._replace(signal=max(reading.signal, 1e-8)) for reading in plain.measure(*arguments))
 
     assert judge(replace(plain, measure=measure), "NOISE-NO-CLAMP").verdict == "pass"
+
+
+@pytest.mark.parametrize("subject", conventions.SUBJECTS, ids=lambda subject: subject.name)
+def test_the_conventions_of_real_trainers_fit(subject):
+    rules = AREAS[subject.area].rules
+    results = [judge(subject, rule.id, dtype) for rule in rules for dtype in rule.dtypes_among(subject.dtypes, False)]
+    assert [(r.rule, r.reason, r.failures) for r in results if r.verdict in ("fail", "error")] == []
+    assert sum(result.verdict == "pass" for result in results) >= 3

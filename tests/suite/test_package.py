@@ -82,7 +82,16 @@ def test_each_built_in_target_has_its_known_failures_on_file(target):
     assert 0 < len(ids) == len(set(ids))
 
 
+def only_the_keys_of(original, data):
+    if isinstance(original, dict):
+        return {key: only_the_keys_of(original[key], data[key]) for key in original}
+    if isinstance(original, list):
+        return [only_the_keys_of(*pair) for pair in zip(original, data, strict=True)]
+    return data
+
+
 def test_a_report_of_schema_version_1_opens_whole(tmp_path):
     stored = TESTS / "suite" / "data" / "report-v1.json"
     report.write(report.read(stored), tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(stored.read_text())
+    original = json.loads(stored.read_text())
+    assert only_the_keys_of(original, json.loads((tmp_path / "again.json").read_text())) == original

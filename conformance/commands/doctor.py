@@ -1,0 +1,43 @@
+"""`stepspec doctor`."""
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from stepspec.conformance import targets
+from stepspec.conformance.codec import decode
+from stepspec.conformance.commands.options import Areas, Device, Subjects, Targets, Timeout
+from stepspec.conformance.doctor.examine import Finding
+from stepspec.conformance.loading import SubjectInfo
+from stepspec.conformance.process import Lost, Worker
+from stepspec.conformance.runner import Options, Run
+from stepspec.conformance.selection import Selection
+from stepspec.conformance.terminal import plain
+
+_STYLES = {"ok": "green", "mend": "bold red", "note": "yellow"}
+
+
+def doctor(
+    target: Targets = None, area: Areas = None, subject: Subjects = None, device: Device = "cpu", timeout: Timeout = 120
+) -> None:
+    """Test an adapter itself, and say what to mend. Exit status: 0 nothing, 1 something, 2 it does not load."""
+    options = Options(Selection(area or (), subject or ()), device, timeout=timeout)
+    run = Run(targets.resolve(target or []), options)
+    examined = run.each_subject(_examine)
+    run.require_a_selection()
+    examined += [(each.target, (Finding("mend", each.reason or ""),)) for each in run.import_errors()]
+    console = Console(highlight=False, soft_wrap=True)
+    for name, findings in examined:
+        lines: list[tuple[str, str]] = [(finding.kind, f": {finding.text}") for finding in findings]
+        for kind, text in lines or [("ok", "")]:
+            console.print(Text.assemble((f"{kind.upper():<5}", _STYLES[kind]), plain(name + text)))
+    ailing = sum(any(finding.kind == "mend" for finding in findings) for _, findings in examined)
+    console.print(f"\nTo mend: {ailing} of {len(examined)}." if ailing else "\nNothing to mend. Next: `stepspec run`.")
+    raise typer.Exit(bool(ailing))
+
+
+def _examine(worker: Worker, subject: SubjectInfo) -> tuple[str, tuple[Finding, ...]]:
+    try:
+        return subject.name, decode(tuple[Finding, ...], worker.ask("examine", subject.name))
+    except Lost as lost:
+        return subject.name, (Finding("mend", f"{lost.detail}; `stepspec run` names the input"),)

@@ -1,0 +1,68 @@
+"""`stepspec run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from stepspec.conformance import files, report, targets, terminal
+from stepspec.conformance.commands.options import (
+    Areas,
+    BaselineFile,
+    Device,
+    DTypes,
+    Jobs,
+    MaxMemory,
+    Modes,
+    ProfileName,
+    Rules,
+    Seed,
+    Subjects,
+    Targets,
+    Timeout,
+)
+from stepspec.conformance.commands.progress import INTERRUPTED, judge_with_progress
+from stepspec.conformance.errors import UsageError
+from stepspec.conformance.runner import DEFAULT_SEED, DEFAULT_TIMEOUT, Options
+from stepspec.conformance.selection import Selection
+
+
+def run(
+    target: Targets = None,
+    area: Areas = None,
+    subject: Subjects = None,
+    rule: Rules = None,
+    dtype: DTypes = None,
+    mode: Modes = None,
+    device: Device = "cpu",
+    profile: ProfileName = "default",
+    seed: Seed = DEFAULT_SEED,
+    baseline: BaselineFile = None,
+    json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report here.")] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Also count new SHOULD failures, and known ones that now pass.")
+    ] = False,
+    jobs: Jobs = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Show known failures and unsupported results in full.")
+    ] = False,
+    max_memory: MaxMemory = None,
+) -> None:
+    """Hold libraries to the rules. Exit status: 0 nothing new, 1 a new MUST failure, 2 bad usage, 3 an error."""
+    selection = Selection(area or (), subject or (), rule or (), dtype or (), mode or ())
+    options = Options(selection, device, profile, seed, baseline, jobs, timeout, max_memory)
+    chosen = targets.resolve(target or [])
+    if json is not None:
+        files.require_writable(json)
+    outcome = judge_with_progress(chosen, options)
+    if json is not None:
+        report.write(outcome, json)
+    status = outcome.exit_status(strict) if outcome.complete else INTERRUPTED
+    if status == 0 and all(result.verdict == "unsupported" for result in outcome.results):
+        raise UsageError(
+            f"nothing ran: every selected result is unsupported ({outcome.results[0].reason}); widen the filters"
+        )
+    terminal.show(Console(highlight=False), outcome, strict, verbose)
+    raise typer.Exit(status)

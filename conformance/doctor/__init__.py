@@ -1,0 +1,1 @@
+"""Tests an adapter itself, and not the code behind it."""

@@ -1,0 +1,1 @@
+"""What `stepspec new` writes: a working adapter for each area."""
