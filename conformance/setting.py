@@ -17,7 +17,7 @@ SubjectKind = TypeVar("SubjectKind", bound=Subject)
 Returned = TypeVar("Returned")
 
 # A user's file may hold the code under test as well as its adapter, so only these are taken for the adapter's.
-_SLIPS = (NameError, AttributeError, ImportError, ModuleNotFoundError)
+_SLIPS = (NameError, AttributeError)
 
 
 class MissingFeature(Unsupported):
@@ -58,7 +58,8 @@ class Setting(Generic[SubjectKind]):
             frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
             module = frame.f_globals.get("__name__", "")
             ours = module.startswith("stepspec.") and not isinstance(error, Rejected | GaveUp)
-            if ours or (module == ADAPTER_FILE_MODULE and type(error) in _SLIPS):
+            # A library that imports a part of itself on first use, and cannot, has broken no rule.
+            if ours or isinstance(error, ImportError) or (module == ADAPTER_FILE_MODULE and type(error) in _SLIPS):
                 raise AdapterError(f"{one_line(error)} ({frame.f_code.co_filename}, line {line})") from error
             self._note(error)
             raise LibraryRaised(error) from error

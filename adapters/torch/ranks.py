@@ -27,10 +27,13 @@ def model_for(grads: list[Tensor]) -> Any:
     return Model([torch.zeros_like(grad) for grad in grads])
 
 
-def join_group(store: str, rank: int, size: int = 2) -> None:
+def join_on_loopback(store: Any, rank: int, size: int) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    shared = torch.distributed.FileStore(store, size)
-    torch.distributed.init_process_group("gloo", store=shared, rank=rank, world_size=size)
+    torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=size)
+
+
+def join_group(store: str, rank: int) -> None:
+    join_on_loopback(torch.distributed.FileStore(store, 2), rank, 2)
 
 
 @reuse

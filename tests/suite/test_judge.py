@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -214,3 +215,11 @@ def test_every_case_can_be_stored():
         replace(ZEROED, rule="SCALE-RESUME", region=(), input=encode(case, defaults=False)).case() for case in cases
     ]
     assert repr(stored) == repr(cases)
+
+
+def test_a_library_that_cannot_import_a_part_of_itself_has_broken_no_rule():
+    def clip(*_):
+        import_module("a_part_that_is_missing")
+
+    result = judge(ClippingSubject("lazy", clip), "CLIP-RESULT")
+    assert (result.verdict, "a_part_that_is_missing" in result.reason) == ("error", True)
