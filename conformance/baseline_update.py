@@ -12,7 +12,8 @@ import tomlkit
 from stepspec.conformance.baseline import FORMAT_VERSION
 from stepspec.conformance.catalog import RULES
 from stepspec.conformance.results import Failure, Result
-from stepspec.conformance.text import number
+from stepspec.conformance.text import printable
+from stepspec.conformance.wording import observed_text
 
 # A subject, a dtype and a mode.
 Place = tuple[str, ...]
@@ -89,10 +90,10 @@ class Draft:
                 rule,
             ):
                 return entry
-        observed = failure.observed if isinstance(failure.observed, str) else number(failure.observed)
         self.added.append(self._free_id(stem))
         entry = tomlkit.table()
-        entry.update(id=self.added[-1], kind="bug", reason=f"Not yet explained. For {failure.what}: {observed}")
+        reason = printable(f"Not yet explained. For {failure.what}: {observed_text(failure)}")
+        entry.update(id=self.added[-1], kind="bug", reason=reason)
         entry["seen"] = tomlkit.aot()
         self._failures().append(entry)
         return entry

@@ -6,16 +6,20 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from stepspec.conformance import report, terminal
+from stepspec.conformance import terminal
 from stepspec.conformance.commands import compare
 from stepspec.conformance.commands.baseline import baseline
+from stepspec.conformance.commands.diff import diff
 from stepspec.conformance.commands.doctor import doctor
 from stepspec.conformance.commands.explain import explain, list_
+from stepspec.conformance.commands.export import schema, vectors
 from stepspec.conformance.commands.new import new
 from stepspec.conformance.commands.progress import INTERRUPTED
+from stepspec.conformance.commands.report import report
 from stepspec.conformance.commands.repro import repro
 from stepspec.conformance.commands.run import run
 from stepspec.conformance.errors import UsageError
+from stepspec.conformance.report import suite_version
 
 app = typer.Typer(
     add_completion=False,
@@ -23,14 +27,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"token_normalize_func": str.lower},
 )
-for _command in (run, repro, baseline, new, doctor, list_, explain):
+for _command in (run, repro, baseline, new, doctor, report, diff, vectors, schema, list_, explain):
     app.command(_command.__name__.rstrip("_"))(_command)
 app.add_typer(compare.app, name="compare")
 
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"stepspec {report.suite_version()}")
+        print(f"stepspec {suite_version()}")
         raise typer.Exit
 
 

@@ -2,6 +2,7 @@
 
 import math
 import struct
+import sys
 from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
 from types import NoneType, UnionType
@@ -44,7 +45,9 @@ def decode(kind: type[Decoded], data: Any, place: str = "") -> Decoded:
 def _decode(kind: Any, data: Any, place: str) -> Any:
     if isinstance(data, dict) and list(data) == [_TAG]:
         data = _untag(data[_TAG], place)
-    origin, arguments = get_origin(kind), get_args(kind)
+    if type(data) is kind:
+        return _within_range(data, place) if kind is int else data
+    origin, arguments = _parts(kind)
     if kind is Any:
         if isinstance(data, dict):
             return _decode(dict[str, Any], data, place)
@@ -63,8 +66,18 @@ def _decode(kind: Any, data: Any, place: str) -> Any:
         return {key: _decode(arguments[1], item, f"{place}.{key}") for key, item in data.items()}
     if is_dataclass(kind):
         return _decode_record(kind, data, place)
-    _expect(type(data) is kind or (kind is float and type(data) is int), f"of type {kind.__name__}", data, place)
-    return data
+    _expect(kind is float and type(data) is int, f"of type {kind.__name__}", data, place)
+    return _within_range(data, place)
+
+
+def _within_range(whole: int, place: str) -> int:
+    _expect(abs(whole) <= sys.float_info.max, "a number that a float can hold", whole, place)
+    return whole
+
+
+@cache
+def _parts(kind: Any) -> tuple[Any, tuple[Any, ...]]:
+    return get_origin(kind), get_args(kind)
 
 
 def _decode_choice(choices: tuple[Any, ...], data: Any, place: str) -> Any:

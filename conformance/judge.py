@@ -11,7 +11,7 @@ from stepspec.conformance.codec import encode
 from stepspec.conformance.errors import AdapterError, one_line
 from stepspec.conformance.mismatch import Mismatch
 from stepspec.conformance.repro.script import repro_script
-from stepspec.conformance.results import Failure, Key, Result, Verdict
+from stepspec.conformance.results import Failure, Key, Plot, Result, Verdict
 from stepspec.conformance.search import search
 from stepspec.conformance.setting import MissingFeature, Setting
 
@@ -29,6 +29,7 @@ class _Found:
     mismatch: Mismatch
     edge: str | None
     known: KnownFailure | None
+    plot: Plot | None = None
 
 
 @dataclass
@@ -57,6 +58,8 @@ class Judge:
                 raise MissingFeature(reason)
             with subject.framework.session(self.setting.device, self.setting.dtype):
                 self._run_cases()
+                for found in (*self._new.values(), *self._known.values()):
+                    found.plot = self._plot(found)
             self._require_device()
         except MissingFeature as missing:
             return self._result("unsupported", reason=str(missing))
@@ -147,7 +150,18 @@ class Judge:
             found.edge,
             found.known.explanation if found.known else None,
             repro_script(self.key, self.setting, found.case, mismatch),
+            found.plot,
         )
+
+    def _plot(self, found: _Found) -> Plot | None:
+        if self._area.plot is None:
+            return None
+        self.announce(found.case)
+        # It looks at steps that the check did not, and an adapter that cannot go there has still failed the rule.
+        try:
+            return self._area.plot(self.setting, found.case, self.key.rule, found.mismatch.facts)
+        except (AdapterError, Unsupported):
+            return None
 
     def _result(self, verdict: Verdict, reason: str | None = None) -> Result:
         return bare_result(

@@ -3,6 +3,7 @@
 import importlib
 import importlib.metadata
 import pkgutil
+import re
 import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -47,11 +48,15 @@ class SubjectInfo:
 
 @dataclass(frozen=True)
 class Description:
-    """A loaded target, or the `import_error` of an installed library that would not load."""
+    """A loaded target, or the `import_error` of an installed library that would not load.
+
+    `library` is the one of `packages` that is under test.
+    """
 
     subjects: tuple[SubjectInfo, ...]
     packages: dict[str, Package]
     import_error: str | None = None
+    library: str | None = None
 
 
 def load_subjects(target: Target) -> list[Subject]:
@@ -115,8 +120,11 @@ def describe(target: Target, subjects: list[Subject]) -> Description:
     )
     if any("bfloat16" in subject.dtypes for subject in subjects):
         importlib.import_module("ml_dtypes")
-    names = [name for name in (*target.modules[:1], *_REPORTED_IF_IMPORTED) if name in sys.modules]
-    return Description(tuple(infos), {name: _package(sys.modules[name]) for name in names})
+    # For a module or an entry point, the library is taken to be the package that holds the adapter.
+    library = target.modules[0] if target.modules else re.split("[.:]", target.source)[0]
+    names = [name for name in (library, *_REPORTED_IF_IMPORTED) if name in sys.modules]
+    packages = {name: _package(sys.modules[name]) for name in names}
+    return Description(tuple(infos), packages, library=library if library in packages else None)
 
 
 def _load(target: Target) -> object:

@@ -2,9 +2,10 @@
 
 import json
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from typing import Any
 
 from stepspec.conformance.codec import DecodeError, decode, encode
 from stepspec.conformance.errors import UsageError
@@ -12,6 +13,7 @@ from stepspec.conformance.files import read_data, write_text
 from stepspec.conformance.loading import Package, SubjectInfo
 from stepspec.conformance.results import Result
 from stepspec.conformance.runner import Run
+from stepspec.conformance.schema import schema_of
 from stepspec.conformance.spec import SPEC_VERSION
 
 SCHEMA_VERSION = 1
@@ -20,7 +22,10 @@ LARGEST_MEBIBYTES = 256
 
 @dataclass(frozen=True)
 class Report:
-    """`device` names where the results really came from. `complete` is false if the run was interrupted."""
+    """`device` names where the results really came from. `complete` is false if the run was interrupted.
+
+    `libraries` gives, for each target that has one, the key in `packages` of the library under test.
+    """
 
     schema_version: int
     spec_version: str
@@ -35,6 +40,7 @@ class Report:
     packages: dict[str, Package]
     subjects: tuple[SubjectInfo, ...]
     results: tuple[Result, ...]
+    libraries: dict[str, str] = field(default_factory=dict)
 
     def exit_status(self, strict: bool) -> int:
         return max((result.exit_status(strict) for result in self.results), default=0)
@@ -66,7 +72,12 @@ def report_of(run: Run, complete: bool = True) -> Report:
             s for description in run.descriptions.values() for s in description.subjects if (s.target, s.name) in judged
         ),
         results,
+        {name: description.library for name, description in run.descriptions.items() if description.library},
     )
+
+
+def schema() -> dict[str, Any]:
+    return schema_of(Report, "schema_version", SCHEMA_VERSION)
 
 
 def write(report: Report, path: Path) -> None:

@@ -37,6 +37,17 @@ class Explanation:
 
 
 @dataclass(frozen=True)
+class Plot:
+    """Values by step. `observed` is shorter than `steps` if the run raised; `reference` is empty if there is none."""
+
+    quantity: Literal["rate", "loss scale"]
+    steps: tuple[int, ...]
+    observed: tuple[float, ...]
+    reference: tuple[float, ...]
+    first_wrong: int
+
+
+@dataclass(frozen=True)
 class Failure:
     """One way of breaking a rule, with the smallest input found. `edge` names that input if it is a named edge."""
 
@@ -50,6 +61,7 @@ class Failure:
     edge: str | None = None
     known: Explanation | None = None
     repro: str | None = None
+    plot: Plot | None = None
 
 
 @dataclass(frozen=True)

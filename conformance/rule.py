@@ -6,7 +6,8 @@ from typing import Any, Generic, TypeVar
 
 from hypothesis.strategies import SearchStrategy
 
-from stepspec.conformance.mismatch import Mismatch
+from stepspec.conformance.mismatch import Facts, Mismatch
+from stepspec.conformance.results import Plot
 from stepspec.conformance.setting import Setting, SubjectKind
 from stepspec.reference.formats import DTYPES, DType
 
@@ -59,7 +60,10 @@ def fit_config(setting: Setting[Any], case: Any) -> Any:
 
 @dataclass(frozen=True)
 class Area(Generic[SubjectKind, Case]):
-    """`entry` gives the adapter's callable, and `facts` names the numbers that a region may mention."""
+    """`entry` gives the adapter's callable, and `facts` names the numbers that a region may mention.
+
+    `plot` runs a failing case again, given the rule's id and the failure's facts.
+    """
 
     name: str
     case_type: type[Case]
@@ -68,6 +72,7 @@ class Area(Generic[SubjectKind, Case]):
     entry: Callable[[SubjectKind], Callable[..., Any]]
     facts: tuple[str, ...]
     fit: Callable[[Setting[SubjectKind], Case], Case | None] = fit_config
+    plot: Callable[[Setting[SubjectKind], Case, str, Facts], Plot] | None = None
 
     def admit(self, rule: Rule[SubjectKind, Case], setting: Setting[SubjectKind], case: Case) -> Case | None:
         """The case as the subject can take it, if the rule still covers that."""

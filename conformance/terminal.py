@@ -1,6 +1,5 @@
 """The account of a run in a terminal: failures first, then a closing table."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -12,6 +11,7 @@ from rich.text import Text
 
 from stepspec.conformance.report import Report
 from stepspec.conformance.results import Explanation, Failure, Result
+from stepspec.conformance.text import printable
 from stepspec.conformance.wording import failure_fields, headline, replay_command
 
 _COLUMNS = {"pass": "green", "new": "bold red", "known": "yellow", "n/a": "dim", "error": "bold magenta"}
@@ -21,7 +21,7 @@ _FEW_RESULTS = 4
 
 def plain(text: str, style: str = "") -> Text:
     """Text from a library or an adapter is never markup, and never moves the cursor."""
-    return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text), style)
+    return Text(printable(text), style)
 
 
 def table(*headers: str, numeric_from: int | None = None) -> Table:

@@ -1,8 +1,11 @@
 """Short, exact wording for the numbers and configs in a case."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
+
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def number(value: float) -> str:
@@ -23,3 +26,8 @@ def config_text(config: Any, always: tuple[str, ...] = ()) -> str:
         if field.name in always or repr(values[field.name]) != repr(field.default)
     ]
     return ", ".join(f"{name}={values[name]!r}" for name in shown)
+
+
+def printable(text: str) -> str:
+    """With a space for each character that could move a cursor, reorder the text, or make XML or UTF-8 invalid."""
+    return _UNPRINTABLE.sub(" ", text)

@@ -1,5 +1,6 @@
-"""How a failure is put to a person, in a terminal or a pytest report."""
+"""How a failure is put to a person, wherever it is shown."""
 
+import re
 import shlex
 
 from stepspec.conformance.catalog import statement_of
@@ -12,18 +13,30 @@ def headline(result: Result) -> str:
     return f"{result.rule} ({result.level}): {result.subject}, {result.dtype}, {result.mode}"
 
 
+def observed_text(failure: Failure) -> str:
+    return failure.observed if isinstance(failure.observed, str) else number(failure.observed)
+
+
+def acceptable_text(failure: Failure) -> str:
+    if isinstance(failure.acceptable, str):
+        return failure.acceptable
+    low, high = map(number, failure.acceptable)
+    return low if low == high else f"{low} to {high}"
+
+
+def web_link(link: str | None) -> str | None:
+    """The link, if it is one that a page may safely lead to."""
+    return link if link and re.fullmatch(r"https?://[\w./#?=&%+~:-]+", link, re.A) else None
+
+
 def failure_fields(result: Result, failure: Failure, replay: str) -> list[tuple[str, str]]:
     """Labelled lines: the rule, the input, what came out, what was acceptable, the harm, and how to see it again."""
-    statement, acceptable = statement_of(result.rule), failure.acceptable
-    observed = failure.observed if isinstance(failure.observed, str) else number(failure.observed)
-    if not isinstance(acceptable, str):
-        low, high = map(number, acceptable)
-        acceptable = low if low == high else f"{low} to {high}"
+    statement = statement_of(result.rule)
     fields = [
         ("rule", statement.sentence),
         ("input", "\n".join(failure.input_text) + (f"\n(the edge case {failure.edge!r})" if failure.edge else "")),
-        ("observed", f"{failure.what}: {observed}"),
-        ("acceptable", acceptable),
+        ("observed", f"{failure.what}: {observed_text(failure)}"),
+        ("acceptable", acceptable_text(failure)),
         ("harm", statement.harm[0].upper() + statement.harm[1:]),
     ]
     if failure.known:

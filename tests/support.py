@@ -47,3 +47,10 @@ def strict_json(path):
         raise AssertionError(f"{constant} is not JSON")
 
     return json.loads(Path(path).read_text(), parse_constant=refuse)
+
+
+# Markup for HTML, SVG, XML, Markdown and a terminal, a path that climbs, and characters that XML and UTF-8 lack.
+HOSTILE = (
+    "\"'><img id=injected src=x onerror=\"document.title='ran'\"></pre></script>]]>{{7*7}}"
+    " `` | [link](http://example.org) @someone\n\n# heading <!-- /stepspec:matrix --> ../../up \x1b[2J\x00\ud800[/bold]"
+)

@@ -44,7 +44,7 @@ def no_gradient(setting: ClipSetting, case: ClipCase) -> Iterator[Mismatch]:
 
 
 def negative_threshold(setting: ClipSetting, case: ClipCase) -> Iterator[Mismatch]:
-    return _run(setting, case, partial(_elements, bounds=_between_zero_and_input), may_raise=setting.rejected)
+    return _run(setting, case, partial(_elements, bounds=between_zero_and_input), may_raise=setting.rejected)
 
 
 def nonfinite(setting: ClipSetting, case: ClipCase) -> Iterator[Mismatch]:
@@ -99,12 +99,12 @@ def _leaf(
 
 
 def _norm(expected: Expected, observed: Observed) -> Iterator[Mismatch]:
-    if observed.norm is not None and _holds_the_norm(expected):
+    if observed.norm is not None and holds_the_norm(expected):
         source = partial(script, expected.setting, expected.case, "float(result.norm)")
         yield from compare("the returned norm", observed.norm, acceptable_norm(expected), expected.facts(), source)
 
 
-def _holds_the_norm(expected: Expected) -> bool:
+def holds_the_norm(expected: Expected) -> bool:
     """Whether the gradients' dtype could, so that a library may return the norm in it."""
     norm, stored = expected.global_norm, expected.setting.format
     return norm == 0 or len(set(expected.formats)) > 1 or stored.smallest_normal <= norm <= stored.largest / 2
@@ -146,12 +146,12 @@ def _spared_elements(expected: Expected, observed: Observed) -> Iterator[Mismatc
     for index, position in {index: position for position, index in enumerate(recipe_indices(expected.case))}.items():
         grad, spoilt = observed.grads[position], np.isnan(expected.clipped[index])
         assert grad is not None
-        usual, weaker = acceptable_gradient(expected, index), _between_zero_and_input(expected, index)
+        usual, weaker = acceptable_gradient(expected, index), between_zero_and_input(expected, index)
         low, high = (np.where(spoilt, weak, strong) for weak, strong in zip(weaker, usual, strict=True))
         unjudged = spoilt & ~(np.isfinite(dense(grad)) & np.isfinite(expected.dense[index]))
         yield from _leaf(expected, observed, index, low, high, unjudged)
 
 
-def _between_zero_and_input(expected: Expected, index: int) -> tuple[Array, Array]:
+def between_zero_and_input(expected: Expected, index: int) -> tuple[Array, Array]:
     widened = expected.dense[index] * (1 + SCALING_ROUNDINGS * expected.formats[index].unit_roundoff)
     return np.minimum(widened, 0.0), np.maximum(widened, 0.0)

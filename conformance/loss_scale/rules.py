@@ -3,6 +3,7 @@
 from stepspec.adapters import LossScaleSubject
 from stepspec.conformance.loss_scale import checks, coverage, edges, strategies
 from stepspec.conformance.loss_scale.case import ScalerCase, describe
+from stepspec.conformance.loss_scale.plot import plot
 from stepspec.conformance.rule import Area, Rule, needs
 from stepspec.reference.formats import DType
 
@@ -120,4 +121,4 @@ _RULES = (
     ),
 )
 
-LOSS_SCALE = Area("loss-scale", ScalerCase, _RULES, describe, lambda subject: subject.build, checks.FACTS)
+LOSS_SCALE = Area("loss-scale", ScalerCase, _RULES, describe, lambda subject: subject.build, checks.FACTS, plot=plot)

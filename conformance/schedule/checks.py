@@ -14,7 +14,7 @@ from stepspec.reference.schedule import group_configs
 
 FACTS = (
     "step", "total", "peak", "start", "end", "warmup", "stable", "decay", "tail", "power", "cycle_growth", "resume_at",
-    "integer_peak", "integer_start",
+    "integer_peak", "integer_start", "group",
 )  # fmt: skip
 
 # Below this, float32 holds every step number and the distance between two of them.
@@ -113,7 +113,7 @@ def resume(setting: ScheduleSetting, case: ScheduleCase, from_step: bool = False
     for step in (step for step in resumed.at if step in uninterrupted.at):
         for index, group in enumerate(group_configs(case.config, setting.subject.variant)):
             observed, expected = resumed.at[step][index], uninterrupted.at[step][index]
-            details = _facts(case, group, step), partial(script, setting, case, step, index, from_step)
+            details = _facts(case, group, step, index), partial(script, setting, case, step, index, from_step)
             if from_step:
                 low, high = acceptable_rate(setting, replace(group, shape=_with_a_formula(group.shape)), step)
                 yield from compare(_what(case, step, index), observed, Interval.around(expected, high - low), *details)
@@ -157,7 +157,7 @@ def _compare(
             if interval is not None and not interval.holds(observed[index]):
                 source = partial(script, setting, case, step, index)
                 yield from compare(
-                    _what(case, step, index), observed[index], interval, _facts(case, group, step), source
+                    _what(case, step, index), observed[index], interval, _facts(case, group, step, index), source
                 )
     yield from _exception(setting, case, rates)
 
@@ -176,8 +176,8 @@ def _what(case: ScheduleCase, step: int, group: int) -> str:
     return f"the rate at step {step}" + (f" in group {group}" if case.config.other_peaks else "")
 
 
-def _facts(case: ScheduleCase, group: ScheduleConfig, step: int) -> Facts:
+def _facts(case: ScheduleCase, group: ScheduleConfig, step: int, index: int = 0) -> Facts:
     facts = {name: getattr(group, name) for name in FACTS if hasattr(group, name)}
-    facts |= {"step": step, "resume_at": case.resume_at}
+    facts |= {"step": step, "resume_at": case.resume_at, "group": index}
     facts |= {f"integer_{name}": isinstance(getattr(group, name), int) for name in ("peak", "start")}
     return {name: fact for name, fact in facts.items() if fact is not None}

@@ -5,6 +5,7 @@ from stepspec.conformance.rule import Area, Rule, needs
 from stepspec.conformance.schedule import checks, edges, strategies
 from stepspec.conformance.schedule.case import ScheduleCase, describe, fit
 from stepspec.conformance.schedule.coverage import covers
+from stepspec.conformance.schedule.plot import plot
 
 _ScheduleRule = Rule[ScheduleSubject, ScheduleCase]
 _NEEDS_GROUPS = needs("other_peaks", "parameter groups")
@@ -116,4 +117,4 @@ _RULES = (
     ),
 )
 
-SCHEDULE = Area("schedule", ScheduleCase, _RULES, describe, lambda subject: subject.build, checks.FACTS, fit)
+SCHEDULE = Area("schedule", ScheduleCase, _RULES, describe, lambda subject: subject.build, checks.FACTS, fit, plot)

@@ -4,11 +4,13 @@ import json
 import math
 import os
 
+import jsonschema
 import pytest
 
 from stepspec.adapters.builtin import builtin_targets
 from stepspec.conformance import report
 from stepspec.conformance.catalog import AREAS
+from stepspec.conformance.codec import encode
 from support import TESTS, python, stepspec
 
 every_target = pytest.mark.parametrize(
@@ -72,6 +74,7 @@ def test_nothing_is_new_and_all_that_is_on_file_still_shows(reports, target):
     run = reports(target)
     assert [result for result in run.results if result.exit_status(strict=True)] == []
     assert run.device == "cpu"
+    jsonschema.validate(encode(run), report.schema())
 
 
 @every_target

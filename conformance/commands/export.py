@@ -1,0 +1,42 @@
+"""`stepspec vectors` and `stepspec schema`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stepspec.conformance import files, report
+from stepspec.conformance.catalog import AREAS
+from stepspec.conformance.codec import encode
+from stepspec.conformance.commands.options import Areas
+from stepspec.conformance.errors import choose
+from stepspec.conformance.schema import schema_of
+from stepspec.conformance.vectors import build, records
+
+Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")]
+
+
+def vectors(area: Areas = None, output: Output = None) -> None:
+    """Write the named edge cases and their acceptable results as bit-exact JSON."""
+    areas = [choose("area", name, AREAS) for name in area or AREAS]
+    if output is not None:
+        files.require_writable(output)
+    _emit(json.dumps(encode(build.vectors(areas)), separators=(",", ":"), allow_nan=False), output)
+
+
+def schema(name: Annotated[str, typer.Argument(metavar="report|vectors")], output: Output = None) -> None:
+    """Write the JSON Schema of a report, or of the vectors."""
+    schemas = {
+        "report": report.schema(),
+        "vectors": schema_of(records.Vectors, "format_version", records.FORMAT_VERSION),
+    }
+    _emit(json.dumps(schemas[choose("schema", name, schemas)], indent=1), output)
+
+
+def _emit(text: str, output: Path | None) -> None:
+    if output is None:
+        print(text)
+    else:
+        files.require_writable(output)
+        files.write_text(text + "\n", output)

@@ -1,0 +1,60 @@
+"""`stepspec report`."""
+
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+import typer
+
+from stepspec.conformance import files
+from stepspec.conformance.errors import UsageError, choose
+from stepspec.conformance.publish import markdown as markdowns
+from stepspec.conformance.publish.badge import Badge
+from stepspec.conformance.publish.gather import Overlap, gather, read_all
+from stepspec.conformance.publish.junit import junit as junit_xml
+from stepspec.conformance.publish.site.write import require_usable, write_site
+
+_LARGEST_DOCUMENT_MEBIBYTES = 16
+
+
+def report(
+    reports: Annotated[list[Path], typer.Argument(metavar="JSON...", help="Reports, or folders that hold some.")],
+    html: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the static site here.")] = None,
+    markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="A job summary or a comment.")] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="JUnit XML.")] = None,
+    badge: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="An SVG badge, with its shields.io JSON beside it.")
+    ] = None,
+    update: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Rewrite the marked parts of this Markdown file; repeats.")
+    ] = None,
+    overlap: Annotated[
+        str, typer.Option(metavar="HOW", help="Where two reports hold one result: refuse, separate or last.")
+    ] = "refuse",
+) -> None:
+    """Publish JSON reports as a site, Markdown, JUnit XML and a badge. With no option, print the Markdown."""
+    on_overlap: Any = choose("overlap", overlap, get_args(Overlap))
+    sources = read_all(reports)
+    entries, texts = gather(sources, on_overlap), []
+    if markdown:
+        texts.append((markdown, markdowns.summary(entries)))
+    if junit:
+        texts.append((junit, junit_xml(entries)))
+    if badge and badge.name:
+        picture, made = badge.with_suffix(".svg") if badge.suffix.lower() == ".json" else badge, Badge.of(entries)
+        texts += [(picture, made.svg()), (badge.with_suffix(".json"), made.json())]
+    for path in update or []:
+        document = files.read_text(path, "document", _LARGEST_DOCUMENT_MEBIBYTES)
+        texts.append((path, markdowns.with_parts_updated(document, entries, str(path))))
+    taken = {source.path.resolve() for source in sources}
+    for path, _ in texts:
+        if path.resolve() in taken:
+            raise UsageError(f"cannot write {path}: it is one of the reports, or another output; choose another name")
+        files.require_writable(path)
+        taken.add(path.resolve())
+    if html:
+        require_usable(html)
+        write_site(entries, html)
+    for path, text in texts:
+        files.write_text(text, path)
+    if not (html or texts):
+        typer.echo(markdowns.summary(entries).encode(), nl=False)

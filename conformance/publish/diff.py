@@ -1,0 +1,56 @@
+"""What changed between two reports."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from stepspec.conformance.report import Report
+from stepspec.conformance.results import Key, Result
+
+Kind: TypeAlias = Literal["broke", "no longer runs", "fixed", "newly runs"]
+KINDS: tuple[Kind, ...] = ("broke", "no longer runs", "fixed", "newly runs")
+
+
+@dataclass(frozen=True)
+class Change:
+    """`old` or `new` is None where that report lacks the result."""
+
+    kind: Kind
+    key: Key
+    old: Result | None
+    new: Result | None
+
+    @property
+    def is_regression(self) -> bool:
+        was_right = self.old is not None and self.old.verdict == "pass"
+        return self.kind == "broke" or (self.kind == "no longer runs" and was_right)
+
+
+def changes(old: Report, new: Report) -> Iterator[Change]:
+    # An adapter's path may differ between two runs, so the target counts only where a key alone is ambiguous.
+    repeated = {key for each in (old, new) for key, count in Counter(r.key for r in each.results).items() if count > 1}
+    before, after = ({(r.target * (r.key in repeated), r.key): r for r in each.results} for each in (old, new))
+    for place in before | after:
+        if kind := _kind(before.get(place), after.get(place)):
+            yield Change(kind, place[1], before.get(place), after.get(place))
+
+
+def _kind(old: Result | None, new: Result | None) -> Kind | None:
+    ran, runs = (result is not None and result.verdict in ("pass", "fail") for result in (old, new))
+    if new is not None and new.verdict == "error":
+        return None if old is not None and old.verdict == "error" else "broke"
+    if not (old and new and ran and runs):
+        return "no longer runs" if ran else "newly runs" if runs else None
+    if new.verdict == "pass":
+        return "fixed" if old.verdict == "fail" else None
+    # A failure that was there already can hide a second one.
+    seen = {(failure.symptom, failure.known is None) for failure in old.failures}
+    had_known = {failure.symptom for failure in old.failures}
+    unseen = [
+        failure
+        for failure in new.failures
+        if failure.known is None and (failure.symptom, True) not in seen
+        if failure.symptom not in had_known or any(other.known for other in new.failures)
+    ]
+    return "broke" if old.verdict == "pass" or unseen else None

@@ -1,0 +1,141 @@
+"""Markdown for a job summary or a pull request, and the parts that can be kept up to date in a document."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from stepspec.conformance.errors import UsageError
+from stepspec.conformance.publish.findings import Finding, findings
+from stepspec.conformance.publish.gather import Entry, areas_of
+from stepspec.conformance.publish.status import MARKS, WORDS, Tally, counted, status_of
+from stepspec.conformance.text import printable
+from stepspec.conformance.wording import acceptable_text, observed_text, web_link
+
+# A comment on GitHub may have 65,536 characters, and a job summary more.
+MOST_BYTES = 65_000
+_LONGEST_QUOTE = 600
+_PART = re.compile(r"(<!-- stepspec:(\w+) -->\n).*?(<!-- /stepspec:\2 -->)", re.S)
+_PLAIN_WORDS = re.compile(r"[A-Za-z0-9][A-Za-z0-9 -]*")
+
+
+def summary(entries: Sequence[Entry]) -> str:
+    """What is new comes before the matrix, so that it is the last thing to be cut."""
+    counts = Counter(status_of(result) for entry in entries for result in entry.results)
+    totals = ", ".join(f"{MARKS[status]} {WORDS[status]}: {counts[status]}" for status in MARKS)
+    found = findings(entries)
+    blocks = [
+        f"## stepspec\n\nResults: {totals}\n",
+        *(
+            f"\n**Incomplete:** the run of {code(entry.name)} was interrupted.\n"
+            for entry in entries
+            if not entry.complete
+        ),
+        *_section("New failures", [_finding(each) for each in found if not each.example.failure.known]),
+        *_section("Errors, regressions and mended failures", list(dict.fromkeys(_remarks(entries)))),
+        *_section("Rules by area", matrix(entries).splitlines(keepends=True)),
+        *_section("Known failures", [_finding(each) for each in found if each.example.failure.known]),
+    ]
+    kept, room = [], MOST_BYTES - 200
+    for block in blocks:
+        if (room := room - len(block.encode("utf-8", "backslashreplace"))) < 0:
+            left = counted(len(blocks) - len(kept), "more item")
+            return "".join(kept) + f"\n**Cut to fit GitHub's limit:** {left}. The JSON report has everything.\n"
+        kept.append(block)
+    return "".join(kept)
+
+
+def matrix(entries: Sequence[Entry]) -> str:
+    areas = areas_of(entries)
+    rows = [["Library", *map(_words, areas)], ["---"] * (len(areas) + 1)]
+    for entry in entries:
+        tallies = entry.tallies()
+        shimmed = " (s)" * any(result.shimmed for result in entry.results)
+        name = code(entry.name).replace("|", "\\|") + shimmed
+        rows.append([name, *(_cell(tallies[area]) if area in tallies else "" for area in areas)])
+    legend = ", ".join(f"{MARKS[status]} {WORDS[status]}" for status in reversed(MARKS))
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows) + (
+        f"\n{legend}. A cell counts the rules that some subject breaks, of those that apply.\n"
+        "(s) marks a library with shimmed results.\n"
+    )
+
+
+def findings_list(entries: Sequence[Entry]) -> str:
+    tiers = groupby(findings(entries), lambda finding: finding.tier)
+    return "\n".join(f"## {tier}\n\n" + "".join(map(_finding, found)) for tier, found in tiers)
+
+
+def with_parts_updated(document: str, entries: Sequence[Entry], name: str) -> str:
+    parts = {"matrix": matrix, "findings": findings_list}
+    names = [match[2] for match in _PART.finditer(document)]
+    if not names or not set(names) <= set(parts):
+        raise UsageError(
+            f"{name} must mark a part with the lines <!-- stepspec:matrix --> and <!-- /stepspec:matrix -->, or the "
+            "same with findings"
+        )
+    return _PART.sub(lambda match: f"{match[1]}{parts[match[2]](entries)}{match[3]}", document)
+
+
+def code(text: str) -> str:
+    """A code span, in which nothing is markup, a link or a mention."""
+    text = " ".join(printable(text).split())
+    text = (text[: _LONGEST_QUOTE - 1] + "…" if len(text) > _LONGEST_QUOTE else text) or " "
+    # It would otherwise end a marked part of a document.
+    text = text.replace("<!--", "<!\u200b--")
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{text}{fence}" if len(fence) == 1 else f"{fence} {text} {fence}"
+
+
+def _words(text: str) -> str:
+    return text if _PLAIN_WORDS.fullmatch(text) else code(text).replace("|", "\\|")
+
+
+def _prose(text: str) -> str:
+    """Each word that could be markup, a link or a mention becomes code."""
+    words = printable(text)[: 2 * _LONGEST_QUOTE].split()
+    harmless = re.compile(r"\(?[A-Za-z0-9][A-Za-z0-9'%-]*(\.[0-9]+%?)?\)?[.,;:]?|[-/]")
+    return " ".join(word if harmless.fullmatch(word) else _code_before_punctuation(word) for word in words)
+
+
+def _code_before_punctuation(word: str) -> str:
+    body = word.rstrip(".,;:") or word
+    return code(body) + word[len(body) :]
+
+
+def _cell(tally: Tally) -> str:
+    mark = MARKS[tally.status]
+    if tally.status in ("error", "unsupported"):
+        return f"{mark} {WORDS[tally.status]}"
+    if tally.status == "pass":
+        return f"{mark} all {tally.judged}"
+    return f"{mark} {'**' * bool(tally.must)}{tally.broken}{'**' * bool(tally.must)} of {tally.judged}"
+
+
+def _section(title: str, blocks: list[str]) -> list[str]:
+    return [f"\n### {title}\n\n{blocks[0]}", *blocks[1:]] if blocks else []
+
+
+def _finding(finding: Finding) -> str:
+    result, failure = finding.example.result, finding.example.failure
+    known, others = failure.known, ", ".join(code(entry.name) for entry in finding.entries[1:6])
+    title = (
+        f"{code(result.subject)} breaks **{_words(result.rule)}** ({result.dtype if result.dtype.isalnum() else '*'}"
+    )
+    title += f", {_words(result.mode)}{', shimmed' * result.shimmed})" + f"; also in {others}" * bool(others)
+    link = f" [Upstream](<{url}>)" if known and (url := web_link(known.link)) else ""
+    lines = [
+        f"{title}." + (f" {_prose(known.reason)}{link}" if known else ""),
+        "Input: " + "; ".join(map(code, failure.input_text[:6])),
+        f"For {_prose(failure.what)}: {code(observed_text(failure))}, not {code(acceptable_text(failure))}",
+    ]
+    return "- " + "\n  - ".join(lines) + "\n"
+
+
+def _remarks(entries: Sequence[Entry]) -> Iterator[str]:
+    for result in (result for entry in entries for result in entry.results):
+        if result.verdict == "error":
+            yield f"- Error in {code(result.subject)}: {code(result.reason or '')}\n"
+        if result.regression:
+            yield f"- Regression: {code(str(result.key))} passed in the baseline\n"
+        for known in result.now_passing:
+            yield f"- Now passing: {code(result.subject)} no longer shows {code(known)}\n"

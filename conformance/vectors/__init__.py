@@ -1,0 +1,1 @@
+"""The named edge cases with their acceptable results, as data that needs no Python."""

@@ -1,0 +1,79 @@
+"""Reports of real runs on the miniatures, and one whose every text is markup."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+from support import HOSTILE, TESTS, stepspec
+
+ADAPTER = """
+from dataclasses import replace
+from miniatures import clipping, loss_scale, schedule
+from stepspec.adapters import ClippingSubject
+
+SUBJECTS = [
+    replace(clipping.subject("threshold over itself"), name="mine.clip", dtypes=("float32",), shims=("lifts a check",)),
+    replace(loss_scale.subject("no floor"), name="mine.Scaler", dtypes=("float32",)),
+    replace(schedule.subject("rebounds", zero_peak="rises"), name="mine.cosine", dtypes=("float64",)),
+    ClippingSubject("mine.unfinished", lambda *_: None, dtypes=("float32",)),
+]
+"""
+BASELINE = """
+format_version = 1
+[[failure]]
+id = "no-floor"
+kind = "by-design"
+reason = "It has no floor."
+link = "https://example.org/issues/1"
+[[failure.seen]]
+rule = "SCALE-FLOOR"
+subjects = ["mine.Scaler"]
+dtypes = ["float32"]
+modes = ["eager"]
+symptoms = ["too-low", "zero"]
+input = { config = {}, history = [{ count = 20, poison = inf }] }
+"""
+RULES = ("CLIP-RESULT", "CLIP-INFINITE-*", "SCALE-BACKOFF", "SCALE-FLOOR", "SCHED-VALUE", "SCHED-PAST-END", "*-OVERRUN")
+
+
+@pytest.fixture(scope="session")
+def real(tmp_path_factory):
+    """It has a pass, a new failure, a known one, an unsupported result and an error."""
+    folder = tmp_path_factory.mktemp("real")
+    (folder / "mine.py").write_text(ADAPTER)
+    (folder / "known.toml").write_text(BASELINE)
+    options = [f"--rule={rule}" for rule in RULES] + ["--profile=quick", "--jobs=1", "--baseline=known.toml"]
+    stepspec("run", "mine.py", *options, "--json", "report.json", cwd=folder, PYTHONPATH=str(TESTS))
+    return folder / "report.json"
+
+
+@pytest.fixture(scope="session")
+def hostile(real):
+    closed = {"level", "verdict", "kind", "quantity", "$float", "dtypes"}
+
+    def spoilt(data, key=None):
+        if isinstance(data, dict):
+            return {name: spoilt(item, name) for name, item in data.items()}
+        if isinstance(data, list):
+            return [spoilt(item, key) for item in data]
+        if key == "link":
+            return "javascript:document.title='ran'"
+        return data + HOSTILE if isinstance(data, str) and key not in closed else data
+
+    path = real.with_name("hostile.json")
+    path.write_text(json.dumps(spoilt(json.loads(real.read_text()))))
+    return path
+
+
+@pytest.fixture(scope="session")
+def program():
+    """The path of the first of these programs that is installed. `.ci/run` installs them, and allows no skip."""
+
+    def find(*names):
+        if found := next(filter(None, map(shutil.which, names)), None):
+            return found
+        return (pytest.fail if os.environ.get("STEPSPEC_NO_SKIPS") else pytest.skip)(f"{names[0]} is not installed")
+
+    return find

@@ -1,0 +1,182 @@
+"""Gathering reports, and what is made of them other than the site."""
+
+import json
+import math
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+import jsonschema
+import pytest
+from markdown_it import MarkdownIt
+
+from stepspec.conformance import report
+from stepspec.conformance.errors import UsageError
+from stepspec.conformance.loading import Package
+from stepspec.conformance.publish import markdown
+from stepspec.conformance.publish.badge import Badge
+from stepspec.conformance.publish.diff import changes
+from stepspec.conformance.publish.gather import Source, gather, read_all
+from stepspec.conformance.publish.junit import junit
+from support import TESTS, stepspec, strict_json
+
+STORED = TESTS / "suite" / "data" / "report-v1.json"
+
+
+def only(whole, keep):
+    return replace(whole, results=tuple(filter(keep, whole.results)))
+
+
+def entries_of(*reports, overlap="refuse"):
+    return gather([Source(Path(f"{number}.json"), each) for number, each in enumerate(reports)], overlap)
+
+
+def test_real_reports_follow_the_published_schema(real):
+    schema = strict_json(TESTS.parent / "docs" / "report.schema.json")
+    assert schema == report.schema(), "run `stepspec schema report -o docs/report.schema.json`"
+    for path in (real, STORED):
+        jsonschema.validate(strict_json(path), schema)
+    wrong = strict_json(real)
+    wrong["results"][0]["verdict"] = "fine"
+    assert not jsonschema.Draft202012Validator(schema).is_valid(wrong)
+
+
+def test_a_plot_marks_the_first_step_that_differs(real):
+    plots = {r.rule: r.failures[0].plot for r in report.read(real).results if r.failures}
+    floor, past_end = plots["SCALE-FLOOR"], plots["SCHED-PAST-END"]
+    assert (floor.first_wrong, floor.observed[16:18], floor.reference[16:18]) == (17, (1, 0.5), (1, 1))
+    differing = [
+        s
+        for s, a, b in zip(past_end.steps, past_end.observed, past_end.reference, strict=True)
+        if not math.isclose(a, b)
+    ]
+    assert past_end.first_wrong == differing[0] == 3 + 1 + 10 + 1
+    assert plots["CLIP-INFINITE-THRESHOLD"] is None
+
+
+def test_shards_merge_and_releases_and_devices_do_not():
+    whole = report.read(STORED)
+    shards = [only(whole, lambda result, mode=mode: result.mode == mode) for mode in ("eager", "jit")]
+    newer = replace(whole, packages={"jmp": Package("0.0.10", "")})
+    on_gpu = replace(whole, results=tuple(replace(result, device="gpu:0") for result in whole.results))
+    entries = entries_of(on_gpu, *shards, newer)
+    assert [entry.name for entry in entries] == ["jmp 0.0.10", "jmp 0.0.4", "jmp 0.0.4 gpu:0"]
+    assert {len(entry.by_key) for entry in entries} == {len(whole.results)}
+
+
+def test_runs_that_overlap_are_never_merged_silently():
+    whole = report.read(STORED)
+    again = only(whole, lambda result: result.verdict == "fail")
+    again = replace(again, results=(replace(again.results[0], verdict="pass", failures=()),))
+    with pytest.raises(UsageError, match=r"0.json and 1.json overlap: both hold jmp.DynamicLossScale SCALE-"):
+        entries_of(whole, again)
+    assert [len(entry.by_key) for entry in entries_of(whole, again, overlap="separate")] == [len(whole.results), 1]
+    [merged] = entries_of(whole, again, overlap="last")
+    assert merged.by_key[again.results[0].key].verdict == "pass"
+
+
+def test_the_command_writes_every_format(real, tmp_path):
+    outcome = stepspec("report", real, "--markdown", "s.md", "--junit", "j.xml", "--badge", "b.svg", cwd=tmp_path)
+    assert (outcome.returncode, outcome.stderr) == (0, "")
+    summary = (tmp_path / "s.md").read_text()
+    assert "| `mine.py` (s) | ! error | ▲ **1 MUST** of 2 | ✕ **1 MUST** of 2 |" in summary
+    assert summary.index("SCHED-PAST-END") < summary.index("Known failures") < summary.index("It has no floor.")
+    suites = ElementTree.parse(tmp_path / "j.xml").getroot()
+    assert [suites.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["9", "2", "2", "2"]
+    assert [skip.get("type") for skip in suites.iter("skipped")] == ["known-failure", "unsupported"]
+    assert strict_json(tmp_path / "b.json") | {"color": ""} == {
+        "schemaVersion": 1,
+        "label": "stepspec",
+        "message": "error",
+        "color": "",
+    }
+    assert ElementTree.parse(tmp_path / "b.svg").getroot().get("aria-label") == "stepspec: error"
+
+
+def test_an_output_never_replaces_a_report(real):
+    before = real.read_bytes()
+    outcome = stepspec("report", real, "--badge", real.with_suffix(".svg"))
+    assert (outcome.returncode, "it is one of the reports" in outcome.stderr, real.read_bytes()) == (2, True, before)
+
+
+@pytest.mark.parametrize(
+    ("subjects", "complete", "message"),
+    [
+        ({"mine.cosine"}, True, "1 rule newly broken"),
+        ({"mine.Scaler"}, True, "1 pass, 1 known"),
+        ({"mine.Scaler"}, False, "incomplete"),
+    ],
+)
+def test_the_badge(real, subjects, complete, message):
+    shown = replace(only(report.read(real), lambda result: result.subject in subjects), complete=complete)
+    assert Badge.of(entries_of(shown)).message == message
+
+
+def test_markdown_fits_a_comment_and_says_that_it_was_cut(real):
+    whole = report.read(real)
+    many = replace(
+        whole, results=tuple(replace(r, subject=f"é{n}{r.subject}") for n in range(500) for r in whole.results)
+    )
+    summary = markdown.summary(entries_of(many))
+    assert (60_000 < len(summary.encode()) <= 65_536, "Cut to fit" in summary.splitlines()[-1]) == (True, True)
+
+
+def test_a_document_keeps_all_but_its_marked_parts(real):
+    entries, document = gather(read_all([real])), "A\n<!-- stepspec:matrix -->\nold\n<!-- /stepspec:matrix -->\nB\n"
+    assert markdown.with_parts_updated(document, entries, "doc") == document.replace("old\n", markdown.matrix(entries))
+    with pytest.raises(UsageError, match="doc must mark a part"):
+        markdown.with_parts_updated("A\n", entries, "doc")
+
+
+def test_text_stays_text_in_markdown_xml_and_the_terminal(real, hostile):
+    entries = gather(read_all([hostile]))
+    tokens = MarkdownIt("commonmark").enable("table").parse(markdown.summary(entries))
+    inline = [child for token in tokens for child in token.children or []]
+    assert {token.type for token in (*tokens, *inline)} & {"html_block", "html_inline", "link_open", "image"} == set()
+    assert [token.content for token in inline if token.type == "text" and "@" in token.content] == []
+    assert {token.tag for token in tokens if token.type == "heading_open"} == {"h2", "h3"}
+    assert any("<img id=injected" in token.content for token in inline if token.type == "code_inline")
+
+    suites = ElementTree.fromstring(junit(entries).encode())
+    assert (list(suites.iter("img")), "<img id=injected" in suites[0].get("name")) == ([], True)
+
+    shown = stepspec("diff", real, hostile).stdout
+    assert ("\x1b" in shown, "\n# heading" in shown, "[/bold]" in shown) == (False, False, True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kind", "regression"),
+    [
+        ("pass", "new", "broke", True),
+        ("pass", "known", "broke", True),
+        ("pass", "error", "broke", True),
+        ("known", "known and new", "broke", True),
+        ("pass", "unsupported", "no longer runs", True),
+        ("pass", "absent", "no longer runs", True),
+        ("known", "absent", "no longer runs", False),
+        ("new", "pass", "fixed", False),
+        ("absent", "new", "newly runs", False),
+        ("new", "known", None, False),
+        ("known", "new", None, False),
+        ("error", "error", None, False),
+    ],
+)
+def test_a_change(real, old, new, kind, regression):
+    whole = report.read(real)
+    [known] = [result for result in whole.results if result.known]
+    unfiled = replace(known.failures[0], known=None)
+    results = {verdict: (replace(known, verdict=verdict, failures=()),) for verdict in ("pass", "unsupported", "error")}
+    results |= {"absent": (), "known": (known,), "new": (replace(known, known=False, failures=(unfiled,)),)}
+    results["known and new"] = (replace(known, known=False, failures=(unfiled, *known.failures)),)
+    found = list(changes(replace(whole, results=results[old]), replace(whole, results=results[new])))
+    assert [(change.kind, change.is_regression) for change in found] == [(kind, regression)] * bool(kind)
+
+
+def test_diff_exits_with_1_on_a_regression_alone(real, tmp_path):
+    mended = json.loads(real.read_text())
+    for result in mended["results"]:
+        result |= {"verdict": "pass", "failures": []} if result["rule"] == "SCHED-PAST-END" else {}
+    (tmp_path / "mended.json").write_text(json.dumps(mended))
+    better, worse = stepspec("diff", real, tmp_path / "mended.json"), stepspec("diff", tmp_path / "mended.json", real)
+    assert (better.returncode, "FIXED (1)\nmine.cosine SCHED-PAST-END [float64 eager]" in better.stdout) == (0, True)
+    assert (worse.returncode, "BROKE (1)" in worse.stdout, "the rate at step 15" in worse.stdout) == (1, True, True)
