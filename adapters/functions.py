@@ -26,7 +26,7 @@ def clipping_function(function: Callable[..., Any], **declared: Any) -> Clipping
     It may also take `order`, `weights` and `weight_floor`. With `returns_norm=True` it returns the list and the norm,
     or the norm alone if it clips in place. Other keywords go to `ClippingSubject`.
     """
-    names = _parameters(function, ClipConfig, "weights")
+    names = _parameters(function, ClipConfig, "weights", "domain" not in declared)
     declared = {"dtypes": ("float32", "float64"), "takes_none": False, **_named(function, names, ClipConfig, declared)}
     return ClippingSubject(clip=partial(call_clipper, function, names, bool(declared.get("returns_norm"))), **declared)
 
@@ -36,10 +36,12 @@ def schedule_function(function: Callable[..., Any], shape: Shape = "unknown", **
 
     It may take any field of `ScheduleConfig`, and `total`. Other keywords go to `ScheduleSubject`.
     """
-    names = _parameters(function, ScheduleConfig, "total")
+    names = _parameters(function, ScheduleConfig, "total", "domain" not in declared)
     taken = (*names, "decay") if "total" in names else names
     if shape == "inverse-sqrt" and "decay" not in taken:
-        declared = {"domain": Domain(tied={"decay": lambda config: config.warmup or 1}), **declared}
+        # The warmup is then its timescale, and with none the curve is not defined.
+        usual = Domain(bounds={"warmup": (1, 2**31)}, tied={"decay": lambda config: config.warmup})
+        declared = {"domain": usual, **declared}
     declared = {"seeks": True, **_named(function, taken, ScheduleConfig, declared)}
     return ScheduleSubject(build=partial(Evaluated, function, names), shape=shape, **declared)
 
@@ -49,7 +51,7 @@ def noise_scale_function(function: Callable[..., Any], **declared: Any) -> Noise
 
     It returns None where it has no estimate, and may also take `sizes`. Other keywords go to `NoiseScaleSubject`.
     """
-    names = _parameters(function, None, "sizes")
+    names = _parameters(function, None, "sizes", False)
     declared = {"dtypes": ("float32", "float64"), **_named(function, (), NoiseConfig, declared)}
     return NoiseScaleSubject(measure=partial(call_estimator, function, names), takes_sizes="sizes" in names, **declared)
 
@@ -92,14 +94,15 @@ def call_estimator(
         yield returned if isinstance(returned, Reading) else Reading(returned)
 
 
-def _parameters(function: Callable[..., Any], config_type: Any, extra: str) -> tuple[str, ...]:
+def _parameters(function: Callable[..., Any], config_type: Any, extra: str, must_take_one: bool) -> tuple[str, ...]:
     """The names after the first that the suite fills. Any other must have a default."""
     offered = [entry.name for entry in (fields(config_type) if config_type else ()) if entry.name != "other_peaks"]
     offered.append(extra)
     parameters = list(inspect.signature(function).parameters.values())[1:]
+    unusable = must_take_one and not any(parameter.name in offered for parameter in parameters)
     for parameter in parameters:
         variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-        if parameter.name not in offered and parameter.default is parameter.empty and not variadic:
+        if parameter.name not in offered and (unusable or parameter.default is parameter.empty) and not variadic:
             near = get_close_matches(parameter.name.lower(), offered, 1)
             fix = f"did you mean {near[0]!r}?" if near else "rename it, or wrap the function in one that does"
             raise ValueError(f"the parameter {parameter.name!r} is none of {', '.join(offered)}; {fix}")

@@ -59,6 +59,16 @@ class TrainingSubject(Subject):
     takes_absent: bool = False
     masters: bool = False
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        named = self.domain.named
+        for name in ("momentum", "second_momentum", "weight_decay"):
+            if name in named and "optimizer" not in named:
+                raise ValueError(
+                    f"the domain names {name!r}, which plain SGD ignores; say which optimizer the loop has, as with "
+                    "fixed={'optimizer': 'momentum'} or choices={'optimizer': ('sgd', 'adamw')}"
+                )
+
 
 @dataclass(frozen=True)
 class AccumulationSubject(TrainingSubject):

@@ -132,6 +132,10 @@ def shipped(target: str) -> Baseline:
 
 
 def read(source: Path) -> Baseline:
+    if not source.exists():
+        raise UsageError(
+            f"cannot read the baseline {source}: there is none; `stepspec baseline TARGET -o FILE` writes one"
+        )
     data = read_data(source, "baseline", LARGEST_MEBIBYTES, "TOML", tomllib.loads)
     version = data.get("format_version")
     if version != FORMAT_VERSION:

@@ -18,6 +18,10 @@ from stepspec.conformance.wording import observed_text
 # A subject, a dtype and a mode.
 Place = tuple[str, ...]
 
+_EMPTY = f"""# The failures, each with a reason to edit, follow the lists that `stepspec baseline` keeps.
+format_version = {FORMAT_VERSION}
+"""
+
 
 @dataclass
 class Draft:
@@ -30,7 +34,7 @@ class Draft:
     @staticmethod
     def of(texts: Sequence[str]) -> "Draft":
         """The first text with the failures of the others after its own."""
-        draft = Draft(tomlkit.parse(texts[0] if texts else f"format_version = {FORMAT_VERSION}\n"))
+        draft = Draft(tomlkit.parse(texts[0] if texts else _EMPTY))
         for text in texts[1:]:
             for entry in tomlkit.parse(text).get("failure", []):
                 entry["id"] = draft._free_id(entry["id"])
@@ -92,7 +96,7 @@ class Draft:
                 return entry
         self.added.append(self._free_id(stem))
         entry = tomlkit.table()
-        reason = printable(f"Not yet explained. For {failure.what}: {observed_text(failure)}")
+        reason = printable(f"Not yet explained. It gives {observed_text(failure)} for {failure.what}.")
         entry.update(id=self.added[-1], kind="bug", reason=reason)
         entry["seen"] = tomlkit.aot()
         self._failures().append(entry)

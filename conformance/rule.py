@@ -84,8 +84,7 @@ def needs(parameter: str, feature: str) -> Callable[[Any], str | None]:
     """A `lacks` for the rules about a parameter that not every subject has."""
 
     def lacks(subject: Any) -> str | None:
-        domain = subject.domain
-        return None if parameter in (*domain.takes, *domain.fixed, *domain.tied) else f"no {feature}"
+        return None if parameter in subject.domain.named else f"no {feature}"
 
     return lacks
 

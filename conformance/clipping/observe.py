@@ -29,8 +29,9 @@ def observe(expected: Expected) -> Observed:
         setting.subject.clip, case.config, grads, iter(weights) if case.iterator else weights, setting.mode.name
     )
     clipped = expect_type(returned, Clipped, "clip")
-    if not isinstance(clipped.grads, list | tuple):
-        raise AdapterError(f"Clipped.grads must be a list of gradients, not a {type(clipped.grads).__name__}")
+    if not isinstance(clipped.grads, list | tuple) or (len(clipped.grads) == 2 and isinstance(clipped.grads[0], list)):
+        kind = type(clipped.grads).__name__
+        raise AdapterError(f"the result must be a list of gradients, not a {kind}; for a norm, set returns_norm=True")
     if setting.subject.returns_norm and clipped.norm is None:
         raise AdapterError("the subject declares returns_norm, but Clipped.norm is None")
     return Observed(

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from stepspec.conformance import targets
 from stepspec.conformance.codec import decode, encode
-from stepspec.conformance.commands.options import Device, Subjects, Targets
+from stepspec.conformance.commands.options import Device, Jobs, Subjects, Targets
 from stepspec.conformance.errors import UsageError, choose
 from stepspec.conformance.loading import SubjectInfo
 from stepspec.conformance.loss_scale.case import ScalerCase, Steps, finite, overflow
@@ -46,7 +46,10 @@ def schedule(
     end: Annotated[float, _option("The rate at which the decay ends.")] = 0.0,
     warmup: Annotated[int, _option("Steps from the start to the peak.")] = 0,
     stable: Annotated[int, _option("Steps at the peak.")] = 0,
-    decay: Annotated[int | None, _option("Steps of decay, or the period of a shape that has no end.")] = None,
+    decay: Annotated[
+        int | None,
+        _option("Steps of decay, or the period of a shape that has no end. For inverse-sqrt, by default the warmup."),
+    ] = None,
     total: Annotated[int | None, _option("All the steps, in place of --decay.")] = None,
     tail: Annotated[int | None, _option("Steps of a one-cycle's third phase.")] = None,
     power: Annotated[float, _option("The exponent of a polynomial or cosine.")] = 1.0,
@@ -56,9 +59,12 @@ def schedule(
     cycles: Annotated[int | None, _option("The number of cycles. Default: no end.")] = None,
     subject: Subjects = None,
     device: Device = "cpu",
+    jobs: Jobs = None,
 ) -> None:
     """Where each library's schedule first departs from the reference, and the call that expresses it."""
     known_shape: Any = choose("shape", shape, _SHAPES)
+    if known_shape == "inverse-sqrt" and decay is None:
+        decay, total = warmup, None
     if (decay is None) == (total is None) and (total is not None or known_shape != "constant"):
         raise UsageError("give either --decay, which follows the warmup, or --total, which includes it")
     if total is not None and (decay := total - warmup - stable - (tail or 0)) < 0:
@@ -68,7 +74,7 @@ def schedule(
         lambda: ScheduleConfig(known_shape, peak, start, end, *lengths, power, factor, staircase, cycle_growth, cycles)
     )
     case = ScheduleCase(config)
-    _compare("schedule", case, describe_schedule(case), target, subject, device)
+    _compare(case, describe_schedule(case), target, Options(Selection(["schedule"], subject or ()), device, jobs=jobs))
 
 
 @app.command()
@@ -93,13 +99,14 @@ def scaler(
     ] = None,
     subject: Subjects = None,
     device: Device = "cpu",
+    jobs: Jobs = None,
 ) -> None:
     """Where each library's loss scaler first departs from the reference, and the call that expresses it."""
     factors = growth_factor, backoff_factor, hysteresis, floor, ceiling, overflow_fraction, abort_scale
     config = _valid(lambda: ScalerConfig(initial_scale, growth_interval, *factors))
     _valid(lambda: initial_state(config))
     case = ScalerCase(config, _history(history or f"{min(growth_interval, LONGEST_HISTORY // 2) + 1}F,IFIF,200I,2F"))
-    _compare("loss-scale", case, describe_scaler(case), target, subject, device)
+    _compare(case, describe_scaler(case), target, Options(Selection(["loss-scale"], subject or ()), device, jobs=jobs))
 
 
 def _valid(build: Callable[[], Any]) -> Any:
@@ -120,17 +127,15 @@ def _history(text: str) -> tuple[Steps, ...]:
     return steps
 
 
-def _compare(
-    area: str, case: Any, heading: list[str], names: list[str] | None, subjects: list[str] | None, device: str
-) -> None:
-    run = Run(targets.resolve(names or []), Options(Selection([area], subjects or ()), device))
+def _compare(case: Any, heading: list[str], names: list[str] | None, options: Options) -> None:
+    run = Run(targets.resolve(names or []), options)
     answers = run.each_subject(partial(_ask, case))
-    if subjects:
+    if options.selection.subjects:
         run.require_a_selection()
     answers += [Answer(each.target, "error", each.reason or "") for each in run.import_errors()]
     answers = [answer for answer in answers if answer.outcome != "other-shape"]
     if not answers:
-        wanted = f"a {case.config.shape} schedule" if area == "schedule" else "a loss scaler"
+        wanted = f"a {case.config.shape} schedule" if isinstance(case, ScheduleCase) else "a loss scaler"
         raise UsageError(f"none of {', '.join(run.descriptions)} has {wanted}; `stepspec list targets` shows others")
     console = Console(highlight=False, soft_wrap=True)
     console.print(plain("\n".join(heading) + "\n", "bold"))

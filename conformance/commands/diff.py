@@ -55,5 +55,5 @@ def _detail(change: Change) -> str:
         return f"was {old.verdict if old else 'absent'}, and is not in the new report"
     if new.failures:
         failure = min(new.failures, key=lambda each: each.known is not None)
-        return f"{failure.what} is {observed_text(failure)}, not {acceptable_text(failure)}"
+        return f"{failure.what} gives {observed_text(failure)} (acceptable: {acceptable_text(failure)})"
     return f"{old.verdict if old else 'absent'} -> {new.verdict}" + f" ({new.reason})" * bool(new.reason)

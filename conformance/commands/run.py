@@ -7,6 +7,7 @@ import typer
 from rich.console import Console
 
 from stepspec.conformance import files, report, targets, terminal
+from stepspec.conformance.catalog import AREAS
 from stepspec.conformance.commands.options import (
     Areas,
     BaselineFile,
@@ -65,4 +66,8 @@ def run(
             f"nothing ran: every selected result is unsupported ({outcome.results[0].reason}); widen the filters"
         )
     terminal.show(Console(highlight=False), outcome, strict, verbose)
+    built_in = {each.name for each in chosen if each.built_in}
+    main_rules = {each.rules[0].id for each in AREAS.values()}
+    if any(r.is_new_failure and r.rule in main_rules and r.target not in built_in for r in outcome.results):
+        print("It fails on ordinary input. If that may be a convention, `stepspec doctor` names the variant.")
     raise typer.Exit(status)

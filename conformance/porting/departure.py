@@ -96,7 +96,8 @@ def _first_departure(setting: Setting[Any], case: ScheduleCase, steps: list[int]
             if step > earlier + 1:
                 return _first_departure(setting, case, _spread(earlier + 1, step))
             expected = learning_rate(case.config, step)
-            return Answer(name, "departs", f"the rate is {number(rate)}, not {number(expected)}", step)
+            declared = ", by its declared convention" * acceptable_rate(setting, case.config, step).holds(rate)
+            return Answer(name, "departs", f"the rate is {number(rate)}, not {number(expected)}{declared}", step)
     if rates.error is None:
         return None
     if rates.failed_at is None and setting.rejected(rates.error):

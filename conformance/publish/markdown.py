@@ -36,7 +36,8 @@ def summary(entries: Sequence[Entry]) -> str:
         *_section("Rules by area", matrix(entries).splitlines(keepends=True)),
         *_section("Known failures", [_finding(each) for each in found if each.example.failure.known]),
     ]
-    kept, room = [], MOST_BYTES - 200
+    kept: list[str] = []
+    room = MOST_BYTES - 200
     for block in blocks:
         if (room := room - len(block.encode("utf-8", "backslashreplace"))) < 0:
             left = counted(len(blocks) - len(kept), "more item")
@@ -126,7 +127,7 @@ def _finding(finding: Finding) -> str:
     lines = [
         f"{title}." + (f" {_prose(known.reason)}{link}" if known else ""),
         "Input: " + "; ".join(map(code, failure.input_text[:6])),
-        f"For {_prose(failure.what)}: {code(observed_text(failure))}, not {code(acceptable_text(failure))}",
+        f"For {_prose(failure.what)}: {code(observed_text(failure))}. Acceptable: {code(acceptable_text(failure))}",
     ]
     return "- " + "\n  - ".join(lines) + "\n"
 

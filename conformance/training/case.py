@@ -87,6 +87,9 @@ def history(*entries: float | Micro) -> tuple[Micro, ...]:
 def fit(setting: TrainSetting, case: TrainCase) -> TrainCase | None:
     if setting.subject.variant.overflow != "propagate":
         case = replace(case, history=tuple(replace(micro, zero_weights=False) for micro in case.history))
+    optimizers = setting.subject.domain.choices.get("optimizer", ["sgd"])
+    if case.config.optimizer == "sgd" and "sgd" not in optimizers:
+        case = replace(case, config=replace(case.config, optimizer=optimizers[0]))  # type: ignore[arg-type]
     if setting.dtype == "float16" and (case.config.loss_scale or 0) > HIGHEST_FLOAT16_SCALE:
         case = replace(case, config=replace(case.config, loss_scale=HIGHEST_FLOAT16_SCALE))
     fitted: TrainCase | None = fit_config(setting, case)

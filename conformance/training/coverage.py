@@ -1,8 +1,10 @@
 """Which cases each rule about a training loop covers. One cause should fail one rule."""
 
-from stepspec.adapters import TrainingSubject
+from collections.abc import Callable
+
+from stepspec.adapters import StepConfig, TrainingSubject
 from stepspec.conformance.rule import Covers
-from stepspec.conformance.training.case import TrainCase, TrainSetting
+from stepspec.conformance.training.case import TrainCase, TrainSetting, fit
 from stepspec.conformance.training.expected import MOST_ORDINARY_MICRO_BATCHES
 
 LARGEST_ORDINARY = 16.0
@@ -38,8 +40,23 @@ def traits(setting: TrainSetting, case: TrainCase) -> set[str]:
     return {trait for trait, has in found.items() if has}
 
 
-def covers(*required: str, allowed: tuple[str, ...] = ()) -> Covers[TrainSetting, TrainCase]:
-    return Covers(traits, required, allowed)
+def imposed(setting: TrainSetting, case: TrainCase) -> set[str]:
+    """The traits that the domain gives to every case, as for a loop that has only AdamW. They rule no case out."""
+    subject, own = setting.subject, traits(setting, case)
+    plain = fit(setting, TrainCase(StepConfig(), ()))
+    found = (traits(setting, plain) if plain else set()) & {"stateful", "clips", "schedule", "average"}
+    keeps_nan = "overflow" in own and subject.variant.overflow == "propagate"
+    # The specification does not say what these do to an optimizer's state, or to state in half precision.
+    if keeps_nan or "absent" in own or (setting.dtype != "float32" and not subject.masters):
+        found.discard("stateful")
+    # Taking the overflows out of such a history, or a batch, would change its rates.
+    if "absent" in own or ("overflow" in own and subject.variant.schedule_clock != "updates"):
+        found.discard("schedule")
+    return found
+
+
+def covers(*required: str, allowed: tuple[str, ...] = ()) -> Callable[[TrainSetting, TrainCase], bool]:
+    return lambda setting, case: Covers(traits, required, (*allowed, *imposed(setting, case)))(setting, case)
 
 
 def lacks_resume(subject: TrainingSubject) -> str | None:

@@ -30,7 +30,7 @@ from stepspec.conformance.vectors import records
 from stepspec.conformance.vectors.edges import each_edge, never_called, taking_everything
 from stepspec.conformance.vectors.records import bounds, each_bits, each_bounds, period_of
 from stepspec.reference import loss_scale
-from stepspec.reference.formats import FLOAT32
+from stepspec.reference.formats import DTYPES, FLOAT32
 from stepspec.reference.parameters import ClipKind
 from stepspec.reference.rounding import round_to
 
@@ -52,15 +52,14 @@ _SCHEDULE_FIELDS = {
 
 def vectors(areas: list[str]) -> records.Vectors:
     """Those of the other areas are empty."""
-    loop: dict[str, Any] = {"dtypes": ("float16", "bfloat16", "float32"), "takes_sizes": True, "resumes": "anywhere"}
-    loop |= {"takes_interludes": True, "takes_absent": True, "reports": ("skipped", "counter")}
+    loop: dict[str, Any] = {"takes_sizes": True, "takes_interludes": True, "takes_absent": True, "resumes": "anywhere"}
     made: dict[str, Iterator[Any]] = {
         "clipping": _clipping(),
         "loss-scale": _loss_scale(),
         "schedule": _schedule(),
         "noise-scale": _noise_scale(),
-        "accumulation": _training(AccumulationSubject("reference", never_called, **loop)),
-        "step": _training(StepSubject("reference", never_called, **loop | {"dtypes": ("float32",)})),
+        "accumulation": _training(AccumulationSubject("reference", never_called, dtypes=DTYPES[:3], **loop)),
+        "step": _training(StepSubject("reference", never_called, reports=("skipped", "counter"), **loop)),
     }
     return records.Vectors(records.FORMAT_VERSION, SPEC_VERSION, *(tuple(made[a]) if a in areas else () for a in made))
 

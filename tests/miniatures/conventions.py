@@ -152,6 +152,7 @@ SUBJECTS = [
         domain=Domain(tied={"start": lambda config: config.peak / 10}),
     ),
     schedule_function(tanh_decay),
+    schedule_function(root_decay, "inverse-sqrt"),
     schedule_function(root_decay, name="root-decay-as-unknown"),
     fairseq("fairseq", ("floor", "overflow_fraction", "abort_scale")),
     fairseq("fairseq-as-configured", (), overflow_fraction=0.25, abort_scale=1e-4),

@@ -28,6 +28,9 @@ def scales(history, variant=None, **config):
         ("IIII", {}, {"backoff_factor": 0.125}, [8, 1, 1, 1]),
         ("IIII", {}, {"backoff_factor": 0.125, "floor": 0.25}, [8, 1, 0.25, 0.25]),
         ("FFF", {}, {"growth_interval": 1, "ceiling": 200.0}, [128, 200, 200]),
+        ("FFFFIIFI", {}, {"overflow_fraction": 0.25}, [64, 64, 64, 64, 64, 32, 32, 16]),
+        ("FFFIFFFFI", {}, {"overflow_fraction": 0.25}, [64, 64, 64, 32, 32, 32, 32, 32, 32]),
+        ("IIII", {}, {"abort_scale": 4.0, "floor": 8.0}, [32, 16, 8, 8]),
     ],
 )
 def test_state_machine(history, variant, config, expected):
@@ -95,3 +98,9 @@ def test_bad_configs_are_named(config):
 def test_an_unknown_variant_is_named():
     with pytest.raises(ValueError, match="hysteresis must be one of 'budget', 'refilled', 'consecutive', not 'lazy'"):
         ScalerVariant(hysteresis="lazy")
+
+
+def test_the_run_ends_on_the_backoff_that_reaches_the_abort_scale():
+    assert scales("II", initial_scale=32.0, abort_scale=4.0) == [16, 8]
+    with pytest.raises(FloorReachedError, match="abort scale"):
+        scales("III", initial_scale=32.0, abort_scale=4.0)

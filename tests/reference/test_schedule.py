@@ -10,7 +10,7 @@ from stepspec.reference.schedule import group_configs, learning_rate
 from support import PROPERTY
 
 mpmath.mp.dps = 120
-SHAPES = ["constant", "linear", "polynomial", "cosine", "exponential", "inverse-sqrt", "restarts"]
+SHAPES = ["constant", "linear", "polynomial", "cosine", "exponential", "inverse-sqrt", "restarts", "one-minus-sqrt"]
 LENGTHS = st.integers(1, 20) | st.integers(1, 10**12)
 RATES = st.floats(1e-12, 10)
 
@@ -35,6 +35,8 @@ def textbook(config, step):
             end
             + (peak - end) * mpmath.mpf(config.factor) ** cycle * (1 + mpmath.cospi(x / config.cycle_growth**cycle)) / 2
         )
+    if config.shape == "one-minus-sqrt":
+        return end + (peak - end) * (1 - mpmath.sqrt(min(x, 1)))
     left = (1 + mpmath.cospi(min(x, 1))) / 2 if config.shape == "cosine" else 1 - min(x, 1)
     return end + (peak - end) * left ** (1 if config.shape == "linear" else config.power)
 
@@ -118,3 +120,26 @@ def test_bad_configs_are_named(config):
 def test_a_negative_step_is_refused():
     with pytest.raises(ValueError, match="step must be a whole number from 0"):
         learning_rate(ScheduleConfig(), -1)
+
+
+@pytest.mark.parametrize(
+    ("variant", "expected"),
+    [
+        ({}, [0, 1 / 3, 2 / 3, 1, 1 / 2, 0, 0]),
+        ({"warmup_offset": 1, "decay_offset": 1}, [1 / 3, 2 / 3, 1, 1 / 2, 0, 0, 0]),
+        ({"warmup_offset": -1, "decay_offset": -1}, [0, 0, 1 / 3, 2 / 3, 1, 1 / 2, 0]),
+        ({"warmup_offset": 1, "warmup_extra": 1}, [1 / 4, 2 / 4, 3 / 4, 1, 1 / 2, 0, 0]),
+        ({"warmup_extra": -1, "decay_extra": -1}, [0, 1 / 2, 1, 1, 0, 0, 0]),
+        ({"decay_offset": 1, "decay_extra": 1}, [0, 1 / 3, 2 / 3, 2 / 3, 1 / 3, 0, 0]),
+        ({"decay_clock": "run"}, [0, 1 / 3, 2 / 3, 2 / 5, 1 / 5, 0, 0]),
+        ({"warmup_curve": "cosine"}, [0, 1 / 4, 3 / 4, 1, 1 / 2, 0, 0]),
+        ({"warmup_curve": "logarithmic"}, [0, math.log(2, 3), 1, 1, 1 / 2, 0, 0]),
+    ],
+    ids=str,
+)
+def test_the_clocks_of_each_phase(variant, expected):
+    assert rates(7, variant, shape="linear", warmup=3, decay=2) == pytest.approx(expected, abs=1e-15)
+
+
+def test_zero_after_the_end():
+    assert rates(4, {"after_end": "zero"}, shape="linear", end=0.5, decay=2) == [1, 0.75, 0, 0]

@@ -74,6 +74,8 @@ def test_a_broken_file_is_refused_with_its_place_and_cause(tmp_path, kind, conte
         ("ClipVariant(epss=1e-6)", "did you mean 'eps'? (FILE, line 1"),
         ("ScheduleSubject('s', print, variant='hold')", "variant must be a ScheduleVariant, not 'hold'"),
         ("schedule_function(lambda step, warm_up: 0)", "did you mean 'warmup'?"),
+        ("schedule_function(lambda it, max_lr=6e-4: 0)", "the parameter 'max_lr' is none of"),
+        ("StepSubject('s', print, domain=Domain(('momentum',)))", "say which optimizer the loop has"),
     ],
 )
 def test_a_broken_adapter_gets_one_line_with_the_authors_frame(tmp_path, source, message):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from miniatures import conventions, loss_scale, noise_scale, schedule
+from miniatures import conventions, loss_scale, noise_scale, schedule, training
 from stepspec.adapters import Clipped, ClippingSubject, ClipVariant, ScheduleVariant
 from stepspec.conformance.catalog import AREAS
 from support import judge
@@ -64,3 +64,25 @@ def test_the_conventions_of_real_trainers_fit(subject):
     results = [judge(subject, rule.id, dtype) for rule in rules for dtype in rule.dtypes_among(subject.dtypes, False)]
     assert [(r.rule, r.reason, r.failures) for r in results if r.verdict in ("fail", "error")] == []
     assert sum(result.verdict == "pass" for result in results) >= 3
+
+
+@pytest.mark.parametrize("area", ["accumulation", "step"])
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {"fixed": {"optimizer": "momentum"}},
+        {"fixed": {"optimizer": "adamw", "clip_norm": 1.0, "rate_factor": 0.5}},
+        {"choices": {"optimizer": ("momentum", "adamw")}},
+    ],
+    ids=str,
+)
+def test_a_loop_with_no_plain_sgd_is_still_judged(area, limits):
+    def failing(fault):
+        loop = training.subject(fault, area, schedule_clock="attempts")
+        limited = replace(loop, domain=replace(loop.domain, **limits))
+        results = [judge(limited, rule.id, profile="quick") for rule in AREAS[area].rules if "float32" in rule.dtypes]
+        assert results[0].cases > 0
+        return {result.rule for result in results if result.verdict in ("fail", "error")}
+
+    assert failing(None) == set()
+    assert failing("clips the half-precision copy") & {"ACC-CLIP-ONCE", "STEP-CLIP-UNSCALED"}
