@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import tomlkit
+from tomlkit.items import Array
 
 from stepspec.conformance.baseline import FORMAT_VERSION
 from stepspec.conformance.catalog import RULES
@@ -18,6 +19,8 @@ from stepspec.conformance.wording import observed_text
 # A subject, a dtype and a mode.
 Place = tuple[str, ...]
 
+_GONE = "MARKED-FOR-REMOVAL-BY-STEPSPEC"
+_TABLE = re.compile(r"(^[ \t]*#.*\n)*^[ \t]*\[\[ *failure(\.seen)? *]]", re.M)
 _EMPTY = f"""# The failures, each with a reason to edit, follow the lists that `stepspec baseline` keeps.
 format_version = {FORMAT_VERSION}
 """
@@ -34,9 +37,9 @@ class Draft:
     @staticmethod
     def of(texts: Sequence[str]) -> "Draft":
         """The first text with the failures of the others after its own."""
-        draft = Draft(tomlkit.parse(texts[0] if texts else _EMPTY))
+        draft = Draft(_parsed(texts[0] if texts else _EMPTY))
         for text in texts[1:]:
-            for entry in tomlkit.parse(text).get("failure", []):
+            for entry in _parsed(text).get("failure", []):
                 entry["id"] = draft._free_id(entry["id"])
                 draft._failures().append(entry)
         return draft
@@ -64,13 +67,17 @@ class Draft:
         for result in results:
             for known in result.now_passing:
                 mended[known, result.rule].add(_folded((result.subject, result.dtype, result.mode)))
-        entries = self.document.get("failure", [])
-        for index, entry in reversed(list(enumerate(entries))):
+        for entry in self.document.get("failure", []):
             for position, sighting in reversed(list(enumerate(entry["seen"]))):
                 _narrow(entry["seen"], position, mended[entry["id"], sighting["rule"].upper()])
-            if not entry["seen"]:
-                self.removed.insert(0, str(entry["id"]))
-                del entries[index]
+            if entry["seen"] and all(sighting["rule"] == _GONE for sighting in entry["seen"]):
+                self.removed.append(str(entry["id"]))
+                entry["id"] = _GONE
+        # Cut from the text, where a comment goes with the table below it; tomlkit gives it to the one above.
+        text = self.text()
+        starts = [0, *(match.start() for match in _TABLE.finditer(text)), len(text)]
+        blocks = (text[first:last] for first, last in itertools.pairwise(starts))
+        self.document = tomlkit.parse("".join(block for block in blocks if _GONE not in block))
 
     def record_passes(self, results: Sequence[Result]) -> None:
         judged = {f"{r.subject} {r.rule} {r.dtype} {r.mode}": r.verdict for r in results}
@@ -106,6 +113,25 @@ class Draft:
         taken = {entry["id"] for entry in self.document.get("failure", [])}
         names = itertools.chain([str(stem)], (f"{stem}-{count}" for count in itertools.count(2)))
         return next(name for name in names if name not in taken)
+
+
+def _parsed(text: str) -> Any:
+    """With `failure` and `seen` as arrays of tables, however they were written."""
+    document = tomlkit.parse(text)
+    _as_tables(document, "failure")
+    for entry in document.get("failure", []):
+        _as_tables(entry, "seen")
+    return document
+
+
+def _as_tables(holder: Any, key: str) -> None:
+    if isinstance(holder.get(key), Array) and holder[key]:
+        tables = tomlkit.aot()
+        for item in holder.pop(key).unwrap():
+            table = tomlkit.table()
+            table.update({name: _inline(value) for name, value in item.items()})
+            tables.append(table)
+        holder[key] = tables
 
 
 def _one_blank_line(match: re.Match[str]) -> str:
@@ -147,7 +173,7 @@ def _narrow(seen: Any, position: int, mended: set[Place]) -> None:
             seen.insert(position + index, sighting)
         sighting.update(product)
     if not products:
-        del seen[position]
+        sighting["rule"] = _GONE
 
 
 def _as_products(places: set[Place]) -> list[dict[str, list[str]]]:

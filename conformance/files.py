@@ -2,7 +2,8 @@
 
 import codecs
 import os
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -78,11 +79,24 @@ def write_text(text: str, path: Path) -> None:
             return
         try:
             _draft(path).write_bytes(raw)
+            if path.exists():
+                shutil.copymode(path, _draft(path))
             _draft(path).replace(path.resolve())
         finally:
             _draft(path).unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}; choose another path") from error
+
+
+def rewrite_text(text: str, path: Path) -> None:
+    """For a file that people edit too: it keeps Windows line endings, so that only real changes show."""
+    windows = path.is_file() and b"\r\n" in path.read_bytes().replace(b"\0", b"")
+    write_text(text.replace("\n", "\r\n") if windows else text, path)
+
+
+def require_not_an_input(path: Path, inputs: Iterable[Path | None]) -> None:
+    if any(each is not None and each.resolve() == path.resolve() for each in inputs):
+        raise UsageError(f"cannot write {path}: it is an input or another output of this command; choose another name")
 
 
 def _draft(path: Path) -> Path:

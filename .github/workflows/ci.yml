@@ -21,8 +21,13 @@ jobs:
         with:
           python-version: "3.11"
       - run: python -m pip install tox
+      - if: matrix.environment == 'tests'
+        run: |
+          go install github.com/rhysd/actionlint/cmd/actionlint@latest
+          echo "$HOME/go/bin" >>"$GITHUB_PATH"
       - run: tox
         env:
+          STEPSPEC_NO_SKIPS: "1"
           TOXENV: ${{ matrix.environment }}
           STEPSPEC_PROFILE: quick
 

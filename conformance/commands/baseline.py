@@ -1,6 +1,7 @@
 """`stepspec baseline`."""
 
 import tempfile
+import tomllib
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +12,7 @@ from rich.console import Console
 from stepspec.conformance import baseline as baselines
 from stepspec.conformance import files, targets, terminal
 from stepspec.conformance.baseline_update import Draft
+from stepspec.conformance.codec import decode
 from stepspec.conformance.commands.options import (
     Areas,
     Device,
@@ -60,7 +62,9 @@ def baseline(
     results = _file_new_failures(draft, chosen, options, console)
     draft.drop_what_now_passes(results)
     draft.record_passes(results)
-    files.write_text(draft.text(), output)
+    # Nothing replaces the author's file unless it reads back.
+    decode(baselines.Baseline, tomllib.loads(draft.text()))
+    files.rewrite_text(draft.text(), output)
     for label, ids in [("added", draft.added), ("removed, since it now passes:", draft.removed)]:
         for name in ids:
             console.print(terminal.plain(f"{label} {name}"))

@@ -6,12 +6,12 @@ from typing import Annotated, Any, get_args
 import typer
 
 from stepspec.conformance import files
-from stepspec.conformance.errors import UsageError, choose
+from stepspec.conformance.errors import choose
 from stepspec.conformance.publish import markdown as markdowns
 from stepspec.conformance.publish.badge import Badge
 from stepspec.conformance.publish.gather import Overlap, gather, read_all
 from stepspec.conformance.publish.junit import junit as junit_xml
-from stepspec.conformance.publish.site.write import require_usable, write_site
+from stepspec.conformance.publish.site.write import write_site
 
 _LARGEST_DOCUMENT_MEBIBYTES = 16
 
@@ -45,16 +45,14 @@ def report(
     for path in update or []:
         document = files.read_text(path, "document", _LARGEST_DOCUMENT_MEBIBYTES)
         texts.append((path, markdowns.with_parts_updated(document, entries, str(path))))
-    taken = {source.path.resolve() for source in sources}
+    taken = [source.path for source in sources]
     for path, _ in texts:
-        if path.resolve() in taken:
-            raise UsageError(f"cannot write {path}: it is one of the reports, or another output; choose another name")
+        files.require_not_an_input(path, taken)
         files.require_writable(path)
-        taken.add(path.resolve())
+        taken.append(path)
     if html:
-        require_usable(html)
         write_site(entries, html)
     for path, text in texts:
-        files.write_text(text, path)
+        files.rewrite_text(text, path)
     if not (html or texts):
         typer.echo(markdowns.summary(entries).encode(), nl=False)

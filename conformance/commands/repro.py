@@ -43,6 +43,7 @@ def repro(
     """Write the first selected failure, a new one if there is one, as a script that needs only the library."""
     selection = Selection(area or (), subject or (), rule or (), dtype or (), mode or ())
     if output is not None:
+        files.require_not_an_input(output, [baseline, Path(target)])
         files.require_writable(output)
     if target.lower().endswith(".json"):
         results = report.read(Path(target)).results

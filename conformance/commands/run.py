@@ -56,6 +56,7 @@ def run(
     options = Options(selection, device, profile, seed, baseline, jobs, timeout, max_memory)
     chosen = targets.resolve(target or [])
     if json is not None:
+        files.require_not_an_input(json, [baseline, *(Path(each.source) for each in chosen)])
         files.require_writable(json)
     outcome = judge_with_progress(chosen, options)
     if json is not None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from stepspec.conformance.report import Report
-from stepspec.conformance.results import Key, Result
+from stepspec.conformance.results import Failure, Key, Result
 
 Kind: TypeAlias = Literal["broke", "no longer runs", "fixed", "newly runs"]
 KINDS: tuple[Kind, ...] = ("broke", "no longer runs", "fixed", "newly runs")
@@ -44,13 +44,11 @@ def _kind(old: Result | None, new: Result | None) -> Kind | None:
         return "no longer runs" if ran else "newly runs" if runs else None
     if new.verdict == "pass":
         return "fixed" if old.verdict == "fail" else None
-    # A failure that was there already can hide a second one.
-    seen = {(failure.symptom, failure.known is None) for failure in old.failures}
-    had_known = {failure.symptom for failure in old.failures}
-    unseen = [
-        failure
-        for failure in new.failures
-        if failure.known is None and (failure.symptom, True) not in seen
-        if failure.symptom not in had_known or any(other.known for other in new.failures)
-    ]
-    return "broke" if old.verdict == "pass" or unseen else None
+    gained = (failure for failure in new.failures if not (failure.known or _is_among(failure, old.failures)))
+    return "broke" if old.verdict == "pass" or any(gained) else None
+
+
+def _is_among(failure: Failure, earlier: tuple[Failure, ...]) -> bool:
+    """One that was on file counts only on the same input: elsewhere, its symptom is outside the known region."""
+    alike = (other for other in earlier if other.symptom == failure.symptom)
+    return any(other.known is None or repr(other.input) == repr(failure.input) for other in alike)

@@ -65,10 +65,10 @@ class Entry:
 
 
 def read_all(paths: Sequence[Path]) -> list[Source]:
-    """A folder stands for the JSON files directly in it."""
+    """A folder stands for the JSON files directly in it, other than a badge's."""
     files = []
     for path in paths:
-        inside = sorted(each for each in path.iterdir() if each.suffix.lower() == ".json") if path.is_dir() else [path]
+        inside = sorted(filter(_may_be_a_report, path.iterdir())) if path.is_dir() else [path]
         if not inside:
             raise UsageError(f"the folder {path} holds no report; write some with `stepspec run --json`")
         files += inside
@@ -111,6 +111,10 @@ def areas_of(entries: Iterable[Entry]) -> list[str]:
 def version_of(report: Report, target: str) -> str:
     package = report.packages.get(report.libraries.get(target, target.replace("-", "_")))
     return package.version if package and package.version != "unknown" else ""
+
+
+def _may_be_a_report(path: Path) -> bool:
+    return path.suffix.lower() == ".json" and not path.with_suffix(".svg").exists()
 
 
 def _add(entry: Entry, source: Source, results: list[Result]) -> None:

@@ -8,7 +8,7 @@ from itertools import groupby
 from stepspec.conformance.errors import UsageError
 from stepspec.conformance.publish.findings import Finding, findings
 from stepspec.conformance.publish.gather import Entry, areas_of
-from stepspec.conformance.publish.status import MARKS, WORDS, Tally, counted, status_of
+from stepspec.conformance.publish.status import LEGEND, MARKS, WORDS, Tally, counted, status_of
 from stepspec.conformance.text import printable
 from stepspec.conformance.wording import acceptable_text, observed_text, web_link
 
@@ -54,7 +54,7 @@ def matrix(entries: Sequence[Entry]) -> str:
         shimmed = " (s)" * any(result.shimmed for result in entry.results)
         name = code(entry.name).replace("|", "\\|") + shimmed
         rows.append([name, *(_cell(tallies[area]) if area in tallies else "" for area in areas)])
-    legend = ", ".join(f"{MARKS[status]} {WORDS[status]}" for status in reversed(MARKS))
+    legend = ", ".join(f"{MARKS[status]} {WORDS[status]}" for status in LEGEND)
     return "".join(f"| {' | '.join(row)} |\n" for row in rows) + (
         f"\n{legend}. A cell counts the rules that some subject breaks, of those that apply.\n"
         "(s) marks a library with shimmed results.\n"

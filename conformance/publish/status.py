@@ -14,6 +14,7 @@ MARKS: dict[Status, str] = {"error": "!", "new": "✕", "known": "▲", "pass": 
 WORDS: dict[Status, str] = {
     "error": "error", "new": "new failure", "known": "known failure", "pass": "pass", "unsupported": "unsupported",
 }  # fmt: skip
+LEGEND: tuple[Status, ...] = ("pass", "known", "new", "error", "unsupported")
 
 
 def status_of(result: Result) -> Status:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
@@ -90,13 +91,15 @@ def test_the_command_writes_every_format(real, tmp_path):
         "message": "error",
         "color": "",
     }
+    shutil.copy(real, tmp_path)
+    assert [source.path.name for source in read_all([tmp_path])] == ["report.json"]
     assert ElementTree.parse(tmp_path / "b.svg").getroot().get("aria-label") == "stepspec: error"
 
 
 def test_an_output_never_replaces_a_report(real):
     before = real.read_bytes()
     outcome = stepspec("report", real, "--badge", real.with_suffix(".svg"))
-    assert (outcome.returncode, "it is one of the reports" in outcome.stderr, real.read_bytes()) == (2, True, before)
+    assert (outcome.returncode, "it is an input" in outcome.stderr, real.read_bytes()) == (2, True, before)
 
 
 @pytest.mark.parametrize(
@@ -150,7 +153,7 @@ def test_text_stays_text_in_markdown_xml_and_the_terminal(real, hostile):
         ("pass", "new", "broke", True),
         ("pass", "known", "broke", True),
         ("pass", "error", "broke", True),
-        ("known", "known and new", "broke", True),
+        ("known", "new elsewhere", "broke", True),
         ("pass", "unsupported", "no longer runs", True),
         ("pass", "absent", "no longer runs", True),
         ("known", "absent", "no longer runs", False),
@@ -167,7 +170,7 @@ def test_a_change(real, old, new, kind, regression):
     unfiled = replace(known.failures[0], known=None)
     results = {verdict: (replace(known, verdict=verdict, failures=()),) for verdict in ("pass", "unsupported", "error")}
     results |= {"absent": (), "known": (known,), "new": (replace(known, known=False, failures=(unfiled,)),)}
-    results["known and new"] = (replace(known, known=False, failures=(unfiled, *known.failures)),)
+    results["new elsewhere"] = (replace(known, known=False, failures=(replace(unfiled, input={}),)),)
     found = list(changes(replace(whole, results=results[old]), replace(whole, results=results[new])))
     assert [(change.kind, change.is_regression) for change in found] == [(kind, regression)] * bool(kind)
 

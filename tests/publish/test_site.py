@@ -152,7 +152,7 @@ def test_a_rebuild_removes_its_own_stale_pages_alone(real, tmp_path):
 
 
 def test_another_site_is_not_overwritten(tmp_path):
-    (tmp_path / "index.html").write_text("theirs")
+    (tmp_path / "site.css").write_text("theirs")
     with pytest.raises(UsageError, match="holds another site"):
         build(tmp_path, STORED)
-    assert (tmp_path / "index.html").read_text() == "theirs"
+    assert (tmp_path / "site.css").read_text() == "theirs"

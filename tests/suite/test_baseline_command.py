@@ -1,5 +1,6 @@
 """`stepspec baseline`, through the life of a bug: found, explained, joined by another, and mended."""
 
+import re
 import tomllib
 from dataclasses import replace
 
@@ -78,3 +79,31 @@ def test_a_failure_that_is_mended_in_one_place_stays_on_file_for_the_others(tmp_
     after = baseline.read(tmp_path / "known.toml")
     assert (places(before) - places(after), places(after) - places(before)) == ({mended}, set())
     assert [entry.reason for entry in after.failure] == [entry.reason for entry in before.failure]
+
+
+SEEN = """rule = "CLIP-RESULT", subjects = ["a", "b"], dtypes = ["float16", "float32"], modes = ["eager"], \
+symptoms = ["nan"], input = { config = {}, leaves = [] }"""
+
+
+def after_mending(text, name, places):
+    draft = Draft.of([text])
+    passes = [
+        Result("t", subject, "clipping", "CLIP-RESULT", "MUST", dtype, "eager", "pass") for subject, dtype in places
+    ]
+    draft.drop_what_now_passes(replace(result, now_passing=(name,)) for result in passes)
+    return draft.text()
+
+
+def test_entries_written_inline_are_updated_like_any():
+    text = f'format_version = 1\nfailure = [{{ id = "x", kind = "bug", reason = "Ours.", seen = [{{ {SEEN} }}] }}]\n'
+    [entry] = tomllib.loads(after_mending(text, "x", [("a", "float16")]))["failure"]
+    left = [(sighting["subjects"], sighting["dtypes"]) for sighting in entry["seen"]]
+    assert (entry["reason"], left) == ("Ours.", [(["a"], ["float32"]), (["b"], ["float16", "float32"])])
+
+
+def test_a_mended_entry_takes_its_own_comment_and_no_other():
+    entry = '\n# About {0}.\n[[failure]]\nid = "{0}"\nkind = "bug"\nreason = "Ours."\n[[failure.seen]]\n{1}\n'
+    seen = re.sub(r", (?=subjects|dtypes|modes|symptoms|input)", "\n", SEEN)
+    text = "format_version = 1\n" + entry.format("x", seen) + entry.format("y", seen)
+    after = after_mending(text, "x", [(subject, dtype) for subject in "ab" for dtype in ("float16", "float32")])
+    assert ("About x" in after, '# About y.\n[[failure]]\nid = "y"' in after) == (False, True), after

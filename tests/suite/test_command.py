@@ -254,6 +254,7 @@ def test_a_worker_does_not_outlive_a_parent_that_is_killed(tmp_path):
         (["repro", "absent.json"], "cannot read the report"),
         (["run", "--sede", "1"], "--seed"),
         (["run", "--seed", "one"], "Invalid value for '--seed'"),
+        (["run", ADAPTER, "--baseline", "typo.toml", "--json", "typo.toml"], "it is an input"),
         (["runn"], "'run'"),
         (["new", "shedule"], "did you mean 'schedule'?"),
         (["new", "schedule", "-o", "broken.py"], "broken.py exists already"),

@@ -106,3 +106,10 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_draft(tmp_path, monkeypat
     with pytest.raises(UsageError, match="No space left"):
         files.write_text("new", tmp_path / "kept")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("kept", "old")]
+
+
+def test_a_rewritten_file_keeps_its_line_endings_and_mode(tmp_path):
+    (tmp_path / "kept").write_bytes(b"old\r\n")
+    (tmp_path / "kept").chmod(0o600)
+    files.rewrite_text("new\n", tmp_path / "kept")
+    assert ((tmp_path / "kept").read_bytes(), (tmp_path / "kept").stat().st_mode & 0o777) == (b"new\r\n", 0o600)

@@ -22,6 +22,7 @@ class Chart:
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     marker: float
+    curves_part: bool
 
 
 def lay_out(plot: Plot) -> Chart:
@@ -61,6 +62,7 @@ def lay_out(plot: Plot) -> Chart:
             for t in sorted(ticks)
         ],
         x(plot.first_wrong),
+        any(step == plot.first_wrong and a != b for step, a, b in zip(plot.steps, observed, reference, strict=False)),
     )
 
 

@@ -71,7 +71,7 @@ def _environment(entries: Sequence[Entry]) -> jinja2.Environment:
     )
     environment.globals |= {
         "entries": entries, "AREAS": AREAS, "SPEC_VERSION": SPEC_VERSION, "MARKS": status.MARKS, "WORDS": status.WORDS,
-        "counted": status.counted,
+        "counted": status.counted, "LEGEND": status.LEGEND,
         "anchor": links.anchor, "rule_page": links.rule_page, "grouped_by": tables.grouped_by, "chart": chart,
         "observed_text": observed_text, "acceptable_text": acceptable_text, "replay_command": replay_command,
         "web_link": web_link, "statement": lambda rule: statement_of(rule) if rule in RULES else None,

@@ -11,22 +11,19 @@ from stepspec.conformance.publish.site.pages import site_files
 _MANIFEST = ".stepspec-site"
 
 
-def require_usable(folder: Path) -> None:
-    files.require_writable(folder / _MANIFEST)
-    if (folder / "index.html").exists() and not (folder / _MANIFEST).exists():
-        raise UsageError(f"{folder} holds another site, whose index.html would be lost; choose an empty folder")
-
-
 def write_site(entries: Sequence[Entry], folder: Path) -> None:
-    require_usable(folder)
-    manifest = folder / _MANIFEST
-    manifest.touch()
-    earlier, written = files.read_text(manifest, "manifest", 16).splitlines(), []
-    for name, text in site_files(entries):
+    manifest, pages = folder / _MANIFEST, dict(site_files(entries))
+    files.require_writable(manifest)
+    earlier = set(files.read_text(manifest, "manifest", 16).splitlines() if manifest.exists() else [])
+    for path in (folder / name for name, text in pages.items() if text and name not in earlier):
+        if path.exists():
+            raise UsageError(f"{folder} holds another site, whose {path.name} would be lost; choose an empty folder")
+    # First, so that a build which is cut short can be run again.
+    files.write_text("\n".join(sorted({*earlier, *pages})), manifest)
+    for name, text in pages.items():
         files.require_writable(folder / name)
         files.write_text(text, folder / name)
-        written.append(name)
-    for stale in (folder / name for name in set(earlier) - set(written)):
+    for stale in (folder / name for name in earlier - set(pages)):
         if stale.is_file() and stale.resolve().is_relative_to(folder.resolve()):
             stale.unlink()
-    files.write_text("".join(f"{name}\n" for name in written), manifest)
+    files.write_text("\n".join(sorted(pages)), manifest)
