@@ -102,7 +102,6 @@ def abort(setting: ScalerSetting, case: ScalerCase) -> Iterator[Mismatch]:
         if not above.holds(step.scale):
             yield from run.scale(step, above)
             return
-    yield from run.scales(lambda step: True)
     yield from run.exception()
 
 
@@ -215,7 +214,9 @@ class _Run:
         config, variant = self.case.config, self.setting.subject.variant
         floor = acceptable_scale(config.floor or variant.default_floor or 1.0).high
         abort_scale = acceptable_scale(config.abort_scale or variant.default_abort_scale or 0.0).high
-        backed_off = max(scale * config.backoff_factor, reference.floor_of(config, variant))
+        # A scaler that is below its floor already has broken another rule.
+        holds = reference.floor_of(config, variant)
+        backed_off = max(scale * config.backoff_factor, holds if scale >= acceptable_scale(holds).low else 0.0)
         return (variant.at_floor == "abort" and scale <= floor) or backed_off <= abort_scale
 
     def _facts(self, number: int, scale: float) -> Facts:

@@ -56,7 +56,7 @@ def matrix(entries: Sequence[Entry]) -> str:
         rows.append([name, *(_cell(tallies[area]) if area in tallies else "" for area in areas)])
     legend = ", ".join(f"{MARKS[status]} {WORDS[status]}" for status in LEGEND)
     return "".join(f"| {' | '.join(row)} |\n" for row in rows) + (
-        f"\n{legend}. A cell counts the rules that some subject breaks, of those that apply.\n"
+        f"\n{legend}.\nA cell counts the rules that some subject breaks, of those that apply. "
         "(s) marks a library with shimmed results.\n"
     )
 

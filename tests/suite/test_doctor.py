@@ -20,6 +20,7 @@ from stepspec.conformance.doctor.examine import examine
 from support import stepspec
 
 
+@np.errstate(all="ignore")
 def clip(grads, threshold, eps=0.0):
     norm = np.linalg.norm(np.concatenate([np.float64(grad).ravel() for grad in grads]))
     return [grad * min(1, threshold / float(norm + eps)) if norm else grad for grad in grads]
