@@ -49,4 +49,7 @@ def builtin_targets() -> dict[str, Builtin]:
             ("adaptdl", "torch", "requests", "pkg_resources"),
             "adaptdl torch requests 'setuptools>=77.0.3,<81'",
         ),
+        "safe-torch": Builtin("safe.torch.target", ("stepspec.safe", "torch"), "torch"),
+        "safe-jax": Builtin("safe.jax.target", ("stepspec.safe", "optax", "jax", "jaxlib"), "optax"),
+        "safe-tensorflow": Builtin("safe.tensorflow.target", ("stepspec.safe", "tensorflow", "keras"), "tensorflow"),
     }

@@ -29,11 +29,16 @@ class Domain:
         """Every field that the subject uses."""
         return (*self.takes, *self.fixed, *self.bounds, *self.tied, *self.choices)
 
+    @property
+    def free(self) -> tuple[str, ...]:
+        """The fields that the suite chooses."""
+        return tuple(dict.fromkeys((*self.takes, *self.bounds, *self.choices)))
+
     def fit(self, config: Config) -> Config | None:
         """The nearest config inside the domain, or None if that is no valid config."""
         kind: Any = type(config)
         values: dict[str, Any] = {entry.name: entry.default for entry in fields(kind)}
-        values |= {name: getattr(config, name) for name in (*self.takes, *self.bounds, *self.choices)}
+        values |= {name: getattr(config, name) for name in self.free}
         values |= self.fixed
         for name, (low, high) in self.bounds.items():
             if values[name] is not None:

@@ -8,6 +8,10 @@ from stepspec.adapters.subjects import Subject, Tensor
 from stepspec.reference.formats import DType
 from stepspec.reference.parameters import StepConfig, StepVariant, require
 
+# The fields of `StepConfig` that most loops take.
+TAKES = ("accumulate", "optimizer", "rate", "rate_factor", "clip_norm")
+TAKES_A_SCALE = (*TAKES, "loss_scale", "growth_interval")
+
 
 class Batch(NamedTuple):
     """A micro-batch of `size` examples whose true gradient is `grads`.

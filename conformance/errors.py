@@ -12,6 +12,11 @@ class AdapterError(Exception):
     """The adapter or the suite is at fault, and the library is not."""
 
 
+def is_the_suite(module: str) -> bool:
+    """Whether a module is ours and not under test. The drop-ins are a library like any other."""
+    return module.startswith("stepspec.") and not module.startswith("stepspec.safe")
+
+
 def near_miss(name: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
     by_lower_case = {choice.lower(): choice for choice in choices}
     near = get_close_matches(name.lower()[:200], by_lower_case, 1, cutoff)

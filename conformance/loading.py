@@ -137,9 +137,9 @@ def _load(target: Target) -> object:
 
 def _package(module: ModuleType) -> Package:
     """The module's own version comes first: a checkout on the path need not be the installed distribution."""
-    version = getattr(module, "__version__", None)
+    version, name = getattr(module, "__version__", None), module.__name__
     try:
-        version = version or importlib.metadata.version(module.__name__)
+        version = version or importlib.metadata.version("stepspec" if name == "stepspec.safe" else name)
     except importlib.metadata.PackageNotFoundError:
         version = "unknown"
     return Package(str(version), str(Path(module.__file__ or "").parent))

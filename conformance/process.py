@@ -108,7 +108,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=worker_environment(self.assignment.device) | {"TMPDIR": self._scratch.name},
+            env=worker_environment(self.assignment.device, self.assignment.target) | {"TMPDIR": self._scratch.name},
             start_new_session=True,
         )
         self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()

@@ -9,7 +9,7 @@ import numpy as np
 
 from stepspec.adapters import GaveUp, Mode, Rejected, Sparse, Subject, Tensor, Unsupported
 from stepspec.conformance.adapter_file import ADAPTER_FILE_MODULE
-from stepspec.conformance.errors import AdapterError, one_line
+from stepspec.conformance.errors import AdapterError, is_the_suite, one_line
 from stepspec.conformance.profiles import Profile
 from stepspec.reference.formats import BFLOAT16, Array, DType, Format, format_of
 
@@ -57,7 +57,7 @@ class Setting(Generic[SubjectKind]):
         except Exception as error:
             frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
             module = frame.f_globals.get("__name__", "")
-            ours = module.startswith("stepspec.") and not isinstance(error, Rejected | GaveUp)
+            ours = is_the_suite(module) and not isinstance(error, Rejected | GaveUp)
             # A library that imports a part of itself on first use, and cannot, has broken no rule.
             if ours or isinstance(error, ImportError) or (module == ADAPTER_FILE_MODULE and type(error) in _SLIPS):
                 raise AdapterError(f"{one_line(error)} ({frame.f_code.co_filename}, line {line})") from error

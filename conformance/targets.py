@@ -46,7 +46,7 @@ def resolve(arguments: list[str]) -> list[Target]:
     raise UsageError("no library that stepspec can test is installed; install one, as with `pip install optax`")
 
 
-def worker_environment(device: str) -> dict[str, str]:
+def worker_environment(device: str, target: Target | None = None) -> dict[str, str]:
     """Set before the worker starts, since the frameworks read it once, on import."""
     defaults = {
         "TF_CPP_MIN_LOG_LEVEL": "3",
@@ -56,7 +56,8 @@ def worker_environment(device: str) -> dict[str, str]:
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",
     }
-    forced = {"KERAS_BACKEND": keras_backend(), "KERAS_TORCH_DEVICE": device.replace("gpu", "cuda")}
+    backend = "tensorflow" if target and target.name == "safe-tensorflow" else keras_backend()
+    forced = {"KERAS_BACKEND": backend, "KERAS_TORCH_DEVICE": device.replace("gpu", "cuda")}
     if device == "cpu":
         forced |= {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
     return defaults | dict(os.environ) | forced

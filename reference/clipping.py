@@ -7,14 +7,16 @@ dense, in each leaf's own dtype. Pass float64 copies to see a result before it i
 import math
 from collections.abc import Iterable
 from fractions import Fraction
-from typing import TypeAlias
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from stepspec.reference.formats import Array
+from stepspec.reference.blocks import LONG, blocks, in_parallel, plain_sum_of_squares
+from stepspec.reference.formats import Array, format_of
 from stepspec.reference.parameters import ClipVariant, Sparse, UnitAxis, require
 from stepspec.reference.rounding import round_to
-from stepspec.reference.wide import Wide, wide_norm
+from stepspec.reference.wide import Wide, norm_of_norms, wide_norm
 
 Leaf: TypeAlias = Array | Sparse | None
 
@@ -47,7 +49,12 @@ def clip_by_global_norm(
     leaves = list(grads)
     norm = _global_norm(leaves, order) + _small("eps", eps)
     factor = _factor(norm, _limit(threshold), norm)
-    return [None if leaf is None else _scaled(leaf, factor) for leaf in leaves]
+    present = [leaf for leaf in leaves if leaf is not None]
+    results = [np.empty(leaf.shape if isinstance(leaf, Sparse) else np.shape(leaf), format_of(_dtype(leaf)).numpy) for leaf in present]
+    pairs = zip(blocks(map(_as_array, present)), blocks(results), strict=True)
+    in_parallel(partial(_scale_block, factor, float(factor.times(1.0))), pairs)
+    remaining = iter(results)
+    return [None if leaf is None else next(remaining) for leaf in leaves]
 
 
 def clip_by_tensor_norm(
@@ -115,7 +122,20 @@ def unit_axes(shape: tuple[int, ...], unit_axis: UnitAxis) -> tuple[int, ...]:
 
 def _global_norm(grads: Iterable[Leaf], order: float) -> Wide:
     require(order >= 1, "order", order, "at least 1")
-    return wide_norm(np.concatenate([np.zeros(0), *(dense(leaf).ravel() for leaf in grads if leaf is not None)]), order)
+    arrays = [_as_array(leaf) for leaf in grads if leaf is not None]
+    return norm_of_norms(in_parallel(partial(_block_norm, order), blocks(arrays)), order)
+
+
+def _block_norm(order: float, pieces: list[Array]) -> Wide:
+    values = np.concatenate([np.zeros(0), *pieces], dtype=np.float64, casting="unsafe")
+    if order == 2 and values.size >= LONG and all(piece.itemsize < 8 for piece in pieces):
+        # The squares of narrower numbers are exact in float64, and far inside its range.
+        return Wide.of(math.sqrt(plain_sum_of_squares(values)))
+    return wide_norm(values, order)
+
+
+def _as_array(leaf: Array | Sparse) -> Array:
+    return leaf if isinstance(leaf, np.ndarray) and leaf.dtype.kind != "c" else dense(leaf)
 
 
 def _limit(threshold: float) -> Wide:
@@ -139,8 +159,22 @@ def _scaled(leaf: Array | Sparse, factor: Wide) -> Array:
     return _like(leaf, factor.times(dense(leaf)))
 
 
+def _scale_block(factor: Wide, plain_factor: float, block: tuple[list[Array], list[Array]]) -> None:
+    with np.errstate(under="ignore", invalid="ignore"):
+        for piece, result in zip(*block, strict=True):
+            if result.dtype == np.float32:
+                # The same product and the same one rounding, with nothing stored between them.
+                np.multiply(piece, plain_factor, out=result, dtype=np.float64)
+            else:
+                result[...] = round_to(factor.times(dense(piece)), result.dtype)
+
+
 def _like(leaf: Array | Sparse, values: Array) -> Array:
-    return round_to(values, np.asarray(leaf.values if isinstance(leaf, Sparse) else leaf).dtype)
+    return round_to(values, _dtype(leaf))
+
+
+def _dtype(leaf: Array | Sparse) -> np.dtype[Any]:
+    return np.asarray(leaf.values if isinstance(leaf, Sparse) else leaf).dtype
 
 
 def _exact_sum(values: Array) -> float:

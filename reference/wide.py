@@ -75,6 +75,16 @@ def wide_norm(values: Array, order: float = 2.0, axes: Sequence[int] | None = No
         return peak * Wide.of(np.sum(relative**order, axis=axis, keepdims=keep) ** (1 / order))
 
 
+def norm_of_norms(norms: Sequence[Wide], order: float) -> Wide:
+    """The norm of a vector, from those of its parts."""
+    if len(norms) == 1:
+        return norms[0]
+    mantissas, exponents = np.array([norm.mantissa for norm in norms]), np.array([norm.exponent for norm in norms])
+    with np.errstate(under="ignore"):
+        scaled = wide_norm(np.ldexp(mantissas, exponents - exponents.max()), order)
+    return Wide.of(scaled.mantissa, scaled.exponent + exponents.max())
+
+
 def sum_of_squares(values: Array) -> Fraction:
     """The sum of the squares of finite float64 `values`, to float64's precision."""
     exponent = math.frexp(float(np.max(np.abs(values), initial=0.0)))[1]

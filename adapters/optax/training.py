@@ -21,21 +21,22 @@ from stepspec.adapters import (
     Tensor,
     reuse,
 )
+from stepspec.adapters.training import TAKES, TAKES_A_SCALE
 
 # Run eagerly, each `lax.cond` in these wrappers is compiled anew on every call.
 JIT = (Mode("jit", compiled=True, effort=0.3),)
-TAKES = ("accumulate", "optimizer", "rate", "rate_factor", "clip_norm")
 PATIENCE = 100
 
 
-def inner(config: StepConfig) -> Any:
+def bare_optimizer(config: StepConfig) -> Any:
     rate = optax.exponential_decay(config.rate, 1, config.rate_factor)
     if config.optimizer == "adamw":
-        optimizer = optax.adamw(
-            rate, config.momentum, config.second_momentum, config.eps, weight_decay=config.weight_decay
-        )
-    else:
-        optimizer = optax.sgd(rate, config.momentum if config.optimizer == "momentum" else None)
+        return optax.adamw(rate, config.momentum, config.second_momentum, config.eps, weight_decay=config.weight_decay)
+    return optax.sgd(rate, config.momentum if config.optimizer == "momentum" else None)
+
+
+def inner(config: StepConfig) -> Any:
+    optimizer = bare_optimizer(config)
     return (
         optimizer if config.clip_norm is None else optax.chain(optax.clip_by_global_norm(config.clip_norm), optimizer)
     )
@@ -110,7 +111,7 @@ def under_a_scaler(name: str, scaling: Callable[..., Any]) -> StepSubject:
         resumes="anywhere",
         framework=JAX,
         modes=JIT,
-        domain=Domain((*TAKES, "loss_scale", "growth_interval")),
+        domain=Domain(TAKES_A_SCALE),
     )
 
 

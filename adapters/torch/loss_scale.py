@@ -39,6 +39,14 @@ class Training:
         self.scaler.update()
         return Stepped([weight.detach() for weight in self.weights], self.scaler.get_scale())
 
+    def unscale(self, grads: list[Tensor]) -> tuple[list[Tensor], None]:
+        for weight, grad in zip(self.weights, grads, strict=True):
+            weight.grad = grad
+        self.scaler.scale(grads[0].new_zeros(()))
+        self.scaler.unscale_(self.optimizer)
+        self.scaler.update()
+        return grads, None
+
     def save(self) -> Any:
         return self.scaler.state_dict()
 

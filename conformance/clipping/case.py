@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ from stepspec.reference.parameters import require
 from stepspec.reference.rounding import round_to
 
 ClipSetting: TypeAlias = Setting[ClippingSubject]
+_KEPT_DRAWS = 1024
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def fit(setting: ClipSetting, case: ClipCase) -> ClipCase | None:
     config = setting.subject.domain.fit(case.config)
     if config is None:
         return None
-    if setting.subject.kind == "adaptive":
+    if setting.subject.kind == "adaptive" or all(leaf.weights == (1.0,) for leaf in case.leaves):
         return replace(case, config=config)
     return replace(case, config=config, leaves=tuple(replace(leaf, weights=(1.0,)) for leaf in case.leaves))
 
@@ -76,8 +78,7 @@ def fit(setting: ClipSetting, case: ClipCase) -> ClipCase | None:
 def stored_values(leaf: Leaf, dtype: DType) -> Array:
     values = _tiled(leaf.values, leaf.stored_shape)
     if leaf.seed is not None:
-        # RandomState's stream is frozen across NumPy releases, which that of default_rng is not.
-        values *= np.random.RandomState(leaf.seed).uniform(0.5, 1, leaf.stored_shape)
+        values *= _jitter(leaf.seed, values.size).reshape(values.shape)
     if leaf.spike is not None and values.size:
         values.flat[leaf.spike[0] % values.size] = leaf.spike[1]
     return round_to(values, leaf.dtype or dtype)
@@ -104,9 +105,21 @@ def describe(case: ClipCase) -> list[str]:
     ]
 
 
+def _jitter(seed: int, size: int) -> Array:
+    return _first_draws(seed)[:size] if size <= _KEPT_DRAWS else np.random.RandomState(seed).uniform(0.5, 1, size)
+
+
+@lru_cache(maxsize=1024)
+def _first_draws(seed: int) -> Array:
+    # RandomState's stream is frozen across NumPy releases, which that of default_rng is not. It is slow to seed.
+    return np.random.RandomState(seed).uniform(0.5, 1, _KEPT_DRAWS)
+
+
 def _tiled(values: tuple[float, ...], shape: tuple[int, ...]) -> Array:
     size = math.prod(shape)
-    return np.tile(np.array(values, np.float64), -(-size // len(values)))[:size].reshape(shape)
+    rows = np.empty((-(-size // len(values)), len(values)))
+    rows[:] = values
+    return rows.reshape(-1)[:size].reshape(shape)
 
 
 def _describe_leaf(leaf: Leaf) -> str:

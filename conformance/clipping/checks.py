@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from stepspec.conformance.clipping.case import ClipCase, ClipSetting
-from stepspec.conformance.clipping.expected import Expected, stored_dtype
+from stepspec.conformance.clipping.expected import Expected, expected_of, stored_dtype
 from stepspec.conformance.clipping.observe import Observed, element_source, observe, recipe_indices, script
 from stepspec.conformance.clipping.tolerance import SCALING_ROUNDINGS, acceptable_gradient, acceptable_norm
 from stepspec.conformance.mismatch import Interval, Mismatch, compare, outliers, raised
@@ -58,7 +58,7 @@ def _run(
     *comparisons: Comparison,
     may_raise: Callable[[LibraryRaised], bool] = lambda error: False,
 ) -> Iterator[Mismatch]:
-    expected = Expected(setting, case)
+    expected = expected_of(setting, case)
     try:
         observed = observe(expected)
     except LibraryRaised as error:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from stepspec.conformance.clipping.case import ClipCase, ClipSetting
-from stepspec.conformance.clipping.expected import Expected, magnitude_range
+from stepspec.conformance.clipping.expected import Expected, expected_of, magnitude_range
 from stepspec.conformance.rule import Covers
 from stepspec.reference.formats import FLOAT16, Format
 
@@ -21,7 +21,7 @@ def ordinary_range(stored: Format, order: float = 2.0) -> tuple[float, float]:
 
 def traits(setting: ClipSetting, case: ClipCase) -> set[str]:
     """The ways in which a case is not ordinary."""
-    expected, threshold = Expected(setting, case), case.config.threshold
+    expected, threshold = expected_of(setting, case), case.config.threshold
     present = [leaf for leaf in case.each_leaf() if not leaf.absent]
     elements = sum(math.prod(leaf.dense_shape) for leaf in present)
     many_leaves = len(present) > MOST_ORDINARY_LEAVES

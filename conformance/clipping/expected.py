@@ -122,6 +122,18 @@ class Expected:
         return Scope(np.array(reference.global_norm([values], self.config.order)), limit, values.size)
 
 
+_latest: list[Expected] = []
+
+
+def expected_of(setting: ClipSetting, case: ClipCase) -> Expected:
+    """The latest is kept, since a case is checked straight after it is admitted."""
+    for kept in _latest[:]:
+        if kept.setting is setting and kept.case is case:
+            return kept
+    _latest[:] = [made := Expected(setting, case)]
+    return made
+
+
 def repeats(leaf: Leaf) -> int:
     """How many slices of a sparse leaf fall on a row that an earlier one has."""
     return 0 if leaf.rows is None else len(leaf.rows) - len(set(leaf.rows))
@@ -129,13 +141,9 @@ def repeats(leaf: Leaf) -> int:
 
 def magnitude_range(arrays: list[Array]) -> tuple[float, float]:
     """The smallest and largest magnitude that is finite and not zero; (inf, 0) if there is none."""
-    smallest, largest = math.inf, 0.0
-    for array in arrays:
-        magnitudes = np.abs(array)
-        counted = (magnitudes > 0) & (magnitudes < math.inf)
-        smallest = min(smallest, float(np.min(magnitudes, initial=math.inf, where=counted)))
-        largest = max(largest, float(np.max(magnitudes, initial=0.0, where=counted)))
-    return smallest, largest
+    magnitudes = np.abs(np.concatenate([np.zeros(0), *arrays], axis=None))
+    counted = magnitudes[(magnitudes > 0) & (magnitudes < math.inf)]
+    return (float(counted.min()), float(counted.max())) if counted.size else (math.inf, 0.0)
 
 
 def stored_dtype(value: Array | Sparse) -> str:

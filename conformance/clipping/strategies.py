@@ -19,9 +19,10 @@ _ONE: Layout = ((2,),)
 _TWO: Layout = ((2,), (3, 4))
 _SETUPS: list[Setup] = [(1.0, _ONE), (1.0, _TWO), (3.0, _TWO), (0.3, ((2,), (3, 4), (31, 29), (1,)))]
 
-_PATTERNS = [(1.0,), (-1.0,), (1.0, -1.0), (0.75, 1.0, 0.0), (1.0, -0.5, 0.25, -1.0, 0.0), (-0.25, -1.0, -0.5)]
-_WEIGHTS = [(1.0,), (0.5, -1.0, 2.0, 0.125, 4.0), (0.0, 0.125, 0.0), (0.0,)]
-_NORM_OVER_THRESHOLD = [5.0, 0.5, 1.0, 0.999, 1.001, 1.1, 2.0, 0.1, 30.0, 1000.0]
+_PATTERNS = st.sampled_from([(1.0,), (-1.0,), (1.0, -1.0), (0.75, 1.0, 0.0), (1.0, -0.5, 0.25, -1.0, 0.0), (-0.25, -1.0, -0.5)])
+_WEIGHTS = st.sampled_from([(1.0,), (0.5, -1.0, 2.0, 0.125, 4.0), (0.0, 0.125, 0.0), (0.0,)])
+_NORM_OVER_THRESHOLD = st.sampled_from([5.0, 0.5, 1.0, 0.999, 1.001, 1.1, 2.0, 0.1, 30.0, 1000.0])
+_SEEDS = st.none() | st.integers(0, 999)
 
 
 @st.composite
@@ -32,17 +33,17 @@ def _cases(
     threshold, layout = draw(st.sampled_from(setups))
     if sizes is None:
         elements = max(1, sum(map(math.prod, layout)))
-        aim = draw(st.sampled_from(_NORM_OVER_THRESHOLD)) * (threshold if 0 < threshold < math.inf else 1.0)
+        aim = draw(_NORM_OVER_THRESHOLD) * (threshold if 0 < threshold < math.inf else 1.0)
         size = aim / math.sqrt(elements)
         if setting.dtype == "float16":
             size = min(max(size, 2.0**-4), 32 / math.sqrt(elements))
     else:
         size = draw(st.sampled_from(sizes))
-    seed = draw(st.none() | st.integers(0, 999))
+    seed = draw(_SEEDS)
     leaves = []
     for shape in layout:
-        values = tuple(size * value for value in draw(st.sampled_from(_PATTERNS)))
-        weights = draw(st.sampled_from(_WEIGHTS)) if setting.subject.kind == "adaptive" else (1.0,)
+        values = tuple(size * value for value in draw(_PATTERNS))
+        weights = draw(_WEIGHTS) if setting.subject.kind == "adaptive" else (1.0,)
         leaves.append(Leaf(values, shape, seed, weights=weights))
     weight_floor = 0.25 if setting.dtype == "float16" and setting.subject.kind == "adaptive" else 1e-3
     return ClipCase(ClipConfig(threshold, weight_floor=weight_floor), tuple(leaves))
@@ -62,7 +63,7 @@ def _with_one_leaf(cases: Cases, change: Callable[[Leaf, int], Leaf]) -> Cases:
 
 
 def _in_orders(setting: ClipSetting, cases: Cases, *orders: float) -> Cases:
-    if "order" not in setting.subject.domain.takes:
+    if "order" not in setting.subject.domain.free:
         return cases
     return st.builds(
         lambda case, order: replace(case, config=replace(case.config, order=order)), cases, st.sampled_from(orders)

@@ -152,7 +152,7 @@ def _declaration(subject: Subject, changes: Changes) -> str:
 def _in_words(subject: Any, changes: Changes) -> str:
     if not {"warmup_offset", "decay_offset"} & set(changes):
         return ""
-    variant, takes = subject.variant, subject.domain.takes
+    variant, takes = subject.variant, subject.domain.free
     phases = {(variant.warmup_offset, variant.warmup_extra)} if "warmup" in takes else set()
     phases |= {(variant.decay_offset, variant.decay_extra)} if subject.shape != "constant" else set()
     return ": it counts steps from 1" if phases == {(1, 0)} else ": it runs an update late" * (phases == {(-1, 0)})

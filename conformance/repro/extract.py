@@ -13,6 +13,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from stepspec.adapters import Sparse
+from stepspec.conformance.errors import is_the_suite
 from stepspec.conformance.repro.literals import list_literal
 
 
@@ -75,7 +76,7 @@ class Extractor:
         alias = next(alias for alias in statement.names if _bound_name(alias) == name)
         if isinstance(statement, ast.Import):
             self.imports.add(ast.unparse(ast.Import([alias])))
-        elif not (statement.module or "").startswith("stepspec.") and statement.level == 0:
+        elif not is_the_suite(statement.module or "") and statement.level == 0:
             self.imports.add(ast.unparse(ast.ImportFrom(statement.module, [alias], 0)))
         elif isinstance(getattr(module, name), ModuleType):
             self._define(sys.modules[statement.module or ""], alias.name)

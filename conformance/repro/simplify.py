@@ -6,7 +6,7 @@ from typing import Any
 from stepspec.conformance.repro.literals import list_literal
 
 _CASE_NAMES = ("config", "mode")
-_OPTIONAL_METHODS = ("save", "load", "load_at", "seek")
+_OPTIONAL_METHODS = ("save", "load", "load_at", "seek", "unscale")
 
 
 class Undecorate(ast.NodeTransformer):

@@ -26,7 +26,7 @@ def fit(setting: ScheduleSetting, case: ScheduleCase) -> ScheduleCase | None:
     domain = setting.subject.domain
     config = replace(domain, fixed={"shape": setting.subject.shape, **domain.fixed}).fit(case.config)
     # Without a decay, a curve that is not known has no end, so one that takes a decay has no `total` to be given.
-    if config is None or (config.total is None and config.shape == "unknown" and "decay" in domain.takes):
+    if config is None or (config.total is None and config.shape == "unknown" and "decay" in domain.free):
         return None
     return replace(case, config=config)
 

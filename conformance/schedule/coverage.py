@@ -13,8 +13,8 @@ LONGEST_STEPPED_RUN = 200_000
 def traits(setting: ScheduleSetting, case: ScheduleCase) -> set[str]:
     """The ways in which a case is not ordinary, and the features that it has."""
     config, domain, variant = case.config, setting.subject.domain, setting.subject.variant
-    empty_warmup = config.warmup == 0 and "warmup" in domain.takes
-    has_decay = "decay" in domain.takes if config.shape == "unknown" else config.shape != "constant"
+    empty_warmup = config.warmup == 0 and "warmup" in domain.free
+    has_decay = "decay" in domain.free if config.shape == "unknown" else config.shape != "constant"
     resumes_past_end = case.resume_at is not None and case.resume_at >= horizon(config)
     found = {
         "zero-peak": config.peak == 0,

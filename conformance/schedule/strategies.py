@@ -31,7 +31,7 @@ def _cases(draw: st.DrawFn, /, setting: ScheduleSetting, **choices: st.SearchStr
     shares = {"start": st.sampled_from([0.0, 0.1, 0.04, 1.0]), "end": st.sampled_from([0.0, 0.1, 0.01, 1.0])}
     offered = {name: share.map(lambda part: part * peak) for name, share in shares.items()} | _CHOICES | choices
     drawn: dict[str, Any] = {"peak": peak}
-    drawn |= {name: draw(choice) for name, choice in offered.items() if name in setting.subject.domain.takes}
+    drawn |= {name: draw(choice) for name, choice in offered.items() if name in setting.subject.domain.free}
     return ScheduleCase(ScheduleConfig("one-cycle-cosine", **drawn))
 
 

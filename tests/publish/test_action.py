@@ -20,7 +20,7 @@ ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 def act(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runner")
     action, site = folder / "the action", folder / "site"
-    for name in ("reference", "adapters", "conformance", ".github"):
+    for name in ("reference", "adapters", "conformance", "safe", ".github"):
         shutil.copytree(ROOT / name, action / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, action)

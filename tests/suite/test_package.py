@@ -13,7 +13,7 @@ from stepspec.conformance import baseline, report
 from support import TESTS, python
 
 ROOT = TESTS.parent
-FOLDERS = ("reference", "adapters", "conformance")
+FOLDERS = ("reference", "adapters", "conformance", "safe")
 FRAMEWORKS = {"jax", "torch", "tensorflow", "keras"}
 
 
@@ -79,7 +79,8 @@ def test_a_wheel_and_the_checkout_draw_the_same_cases(wheel, tmp_path):
 @pytest.mark.parametrize("target", builtin_targets())
 def test_each_built_in_target_has_its_known_failures_on_file(target):
     ids = [failure.id for failure in baseline.shipped(target).failure]
-    assert 0 < len(ids) == len(set(ids))
+    assert len(ids) == len(set(ids))
+    assert bool(ids) != target.startswith("safe-")
 
 
 def only_the_keys_of(original, data):

@@ -1,0 +1,1 @@
+"""The `safe-jax` target. Its subjects are listed in `target`."""

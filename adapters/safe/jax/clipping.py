@@ -1,0 +1,34 @@
+"""The drop-in for `optax.clip_by_global_norm`, and the function that also returns the norm."""
+
+from functools import partial
+from typing import Any
+
+from stepspec.adapters import JAX, ClipConfig, Clipped, ClippingSubject, Mode, Tensor
+from stepspec.adapters.optax.clipping import clip
+from stepspec.safe import jax as safe
+
+
+def transformation(config: ClipConfig) -> Any:
+    return safe.clip_by_global_norm(config.threshold)
+
+
+def with_norm(config: ClipConfig, grads: list[Tensor], weights: list[Tensor], mode: str) -> Clipped:
+    return Clipped(*safe.clip_with_norm(grads, config.threshold))
+
+
+SUBJECTS = [
+    ClippingSubject(
+        "stepspec.safe.jax.clip_by_global_norm",
+        partial(clip, transformation),
+        framework=JAX,
+        modes=(Mode("jit", compiled=True, effort=0.5),),
+    ),
+    # It compiles itself, once for each set of shapes.
+    ClippingSubject(
+        "stepspec.safe.jax.clip_with_norm",
+        with_norm,
+        returns_norm=True,
+        framework=JAX,
+        modes=(Mode("eager", compiled=True),),
+    ),
+]

@@ -1,0 +1,75 @@
+"""A loop in which the meter accumulates, with the drop-in loss scale and clipping."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from stepspec.adapters import (
+    JAX,
+    AccumulationSubject,
+    Batch,
+    Domain,
+    Progress,
+    StepConfig,
+    StepSubject,
+    StepVariant,
+    Tensor,
+    reuse,
+)
+from stepspec.adapters.optax.training import JIT, bare_optimizer
+from stepspec.adapters.safe.jax.loss_scale import scaled_gradients
+from stepspec.adapters.training import TAKES, TAKES_A_SCALE
+from stepspec.safe import jax as safe
+
+
+@reuse
+def compiled(config: StepConfig) -> tuple[Any, Any, Any]:
+    meter, optimizer = safe.NoiseScaleMeter(), bare_optimizer(config)
+    if config.clip_norm is not None:
+        optimizer = optax.chain(safe.clip_by_global_norm(config.clip_norm), optimizer)
+    if config.loss_scale is not None:
+        optimizer = safe.with_loss_scale(optimizer, config.loss_scale, growth_interval=config.growth_interval)
+
+    def add(weights: list[Tensor], state: Any, window: Any, grads: list[Tensor], size: int) -> Any:
+        return meter.add(window, scaled_gradients(weights, grads, getattr(state, "scale", 1.0)), size)
+
+    def update(weights: list[Tensor], state: Any, window: Any) -> Any:
+        grads, _, window = meter.finish(window, getattr(state, "scale", 1.0))
+        updates, state = optimizer.update(grads, state, weights)
+        return optax.apply_updates(weights, updates), state, window
+
+    return lambda weights: (optimizer.init(weights), meter.init(weights)), jax.jit(add), jax.jit(update)
+
+
+def train(config: StepConfig, weights: list[Tensor], batches: list[Batch], mode: str) -> Iterator[Progress]:
+    init, add, update = compiled(config)
+    state, window = init(weights)
+    for number, batch in enumerate(batches, 1):
+        if batch.resume:
+            state, window = jax.device_put(jax.device_get((state, window)))
+        if batch.zero_weights:
+            weights = [jnp.zeros_like(weight) for weight in weights]
+        window = add(weights, state, window, batch.grads, batch.size)
+        if number % config.accumulate == 0 or number == len(batches):
+            weights, state, window = update(weights, state, window)
+        yield Progress(weights, getattr(state, "skipped", False))
+
+
+_COMMON: dict[str, Any] = {"takes_sizes": True, "resumes": "anywhere", "framework": JAX, "modes": JIT}
+
+SUBJECTS = [
+    AccumulationSubject(
+        "stepspec.safe.jax.NoiseScaleMeter:accumulation",
+        train,
+        StepVariant(overflow="propagate"),
+        dtypes=("float16", "bfloat16", "float32"),
+        domain=Domain(TAKES),
+        **_COMMON,
+    ),
+    StepSubject(
+        "stepspec.safe.jax.with_loss_scale:step", train, reports=("skipped",), domain=Domain(TAKES_A_SCALE), **_COMMON
+    ),
+]

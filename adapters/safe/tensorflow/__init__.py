@@ -1,0 +1,1 @@
+"""The `safe-tensorflow` target. Its subjects are listed in `target`."""

@@ -1,0 +1,1 @@
+"""The `safe-torch` target. Its subjects are listed in `target`."""

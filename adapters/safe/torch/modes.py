@@ -1,0 +1,19 @@
+"""Eager, and under `torch.compile`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from stepspec.adapters import Mode, reuse
+
+MODES = (Mode("eager"), Mode("compile", compiled=True, effort=0.1))
+
+
+@reuse
+def in_mode(function: Callable[..., Any], mode: str) -> Any:
+    if mode != "compile":
+        return function
+    # Past its limit on recompiling, which one run's shapes exceed, it would quietly run the function eagerly.
+    roomy = torch._dynamo.config.patch(cache_size_limit=4096, accumulated_cache_size_limit=4096)
+    return roomy(torch.compile(function, fullgraph=True, dynamic=False))

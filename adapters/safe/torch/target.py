@@ -1,0 +1,5 @@
+"""All the subjects of `stepspec.safe.torch`."""
+
+from stepspec.adapters.safe.torch import clipping, loss_scale, noise_scale, schedule, training
+
+SUBJECTS = [*clipping.SUBJECTS, *loss_scale.SUBJECTS, *schedule.SUBJECTS, *noise_scale.SUBJECTS, *training.SUBJECTS]

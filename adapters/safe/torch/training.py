@@ -1,0 +1,82 @@
+"""A loop in which the meter accumulates, with the drop-in scaler and clipping."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+from stepspec.adapters import (
+    TORCH,
+    AccumulationSubject,
+    Batch,
+    Domain,
+    Mode,
+    Progress,
+    StepConfig,
+    StepSubject,
+    StepVariant,
+    Tensor,
+)
+from stepspec.adapters.torch.parts import copies_of, loss_of, optimizer_for, scheduler_for, visible_garbage, zero
+from stepspec.adapters.training import TAKES, TAKES_A_SCALE
+from stepspec.safe import torch as safe
+
+
+def build(config: StepConfig, weights: list[Tensor], mode: str) -> tuple[Any, Any, Any, Any]:
+    optimizer = optimizer_for(config, weights, mode)
+    scaler = safe.GradScaler(
+        weights[0].device.type,
+        config.loss_scale or 1.0,
+        growth_interval=config.growth_interval,
+        enabled=config.loss_scale is not None,
+    )
+    return scaler, optimizer, scheduler_for(config, optimizer), safe.NoiseScaleMeter(weights)
+
+
+def train(config: StepConfig, weights: list[Tensor], batches: list[Batch], mode: str) -> Iterator[Progress]:
+    weights = [weight.requires_grad_() for weight in weights]
+    parts = build(config, weights, mode)
+    for number, batch in enumerate(batches, 1):
+        if batch.resume:
+            saved, parts = copy.deepcopy([part.state_dict() for part in parts]), build(config, weights, mode)
+            for part, state in zip(parts, saved, strict=True):
+                part.load_state_dict(state)
+        scaler, optimizer, scheduler, meter = parts
+        if batch.zero_weights:
+            zero(weights)
+        scaler.scale(loss_of(weights, batch.grads)).backward()
+        meter.add(batch.size)
+        if number % config.accumulate == 0 or number == len(batches):
+            meter.finish(scaler.get_scale())
+            if config.clip_norm is not None:
+                scaler.unscale_(optimizer)
+                safe.clip_grad_norm_(weights, config.clip_norm)
+            with visible_garbage():
+                scaler.step(optimizer)
+            scaler.update()
+            if not scaler.skipped:
+                scheduler.step()
+            optimizer.zero_grad()
+        yield Progress(copies_of(weights), scaler.skipped)
+
+
+_COMMON: dict[str, Any] = {"takes_sizes": True, "resumes": "between-windows", "framework": TORCH}
+
+SUBJECTS = [
+    AccumulationSubject(
+        "stepspec.safe.torch.NoiseScaleMeter:accumulation",
+        train,
+        StepVariant(overflow="propagate"),
+        dtypes=("float16", "bfloat16", "float32"),
+        modes=(Mode("eager", effort=0.5),),
+        domain=Domain(TAKES),
+        **_COMMON,
+    ),
+    StepSubject(
+        "stepspec.safe.torch.GradScaler:step",
+        train,
+        reports=("skipped",),
+        modes=(Mode("eager", effort=0.5), Mode("fused", effort=0.5)),
+        domain=Domain(TAKES_A_SCALE),
+        **_COMMON,
+    ),
+]

@@ -1,0 +1,63 @@
+"""Clipping by the global norm."""
+
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from stepspec.safe.jax.operations import OPS, AxisName, Tree, sum_across, sum_of_squares, working_dtype
+from stepspec.safe.shared.arguments import require_threshold
+from stepspec.safe.shared.norm import LEAST_TRUSTED_SUM, Norm, clipping_factors
+from stepspec.safe.shared.operations import Tensor
+
+
+def clip_by_global_norm(max_norm: float | Tensor, *, axis_name: AxisName = None) -> Any:
+    """`optax.clip_by_global_norm`, as `clip_with_norm` computes it."""
+    _require_valid(max_norm)
+
+    def update(updates: Tree, state: Any, params: Tree = None) -> tuple[Tree, Any]:
+        return clip_with_norm(updates, max_norm, axis_name=axis_name)[0], state
+
+    return optax.GradientTransformation(lambda params: optax.EmptyState(), update)
+
+
+def clip_with_norm(grads: Tree, max_norm: float | Tensor, *, axis_name: AxisName = None) -> tuple[Tree, Tensor]:
+    """The gradients times `min(1, max_norm / norm)`, each in its own dtype, and the norm in float32 or wider.
+
+    Inside `shard_map` or `pmap`, `axis_name` is the axis along which they are split; none may be replicated there.
+    A NaN or infinity makes every gradient NaN, and so does a negative `max_norm` that is an array.
+    """
+    _require_valid(max_norm)
+    return _clip(grads, float(max_norm) if isinstance(max_norm, Real) else max_norm, axis_name)  # type: ignore[no-any-return]
+
+
+def _require_valid(max_norm: Any) -> None:
+    if isinstance(max_norm, Real):
+        require_threshold("max_norm", float(max_norm))
+
+
+@partial(jax.jit, static_argnums=2)
+def _clip(grads: Tree, max_norm: Tensor, axis_name: AxisName) -> tuple[Tree, Tensor]:
+    leaves = jax.tree_util.tree_leaves(grads)
+    dtype = working_dtype(leaves)
+    total = sum_across(sum_of_squares(leaves, dtype), axis_name)
+    trusted = (total >= LEAST_TRUSTED_SUM) & jnp.isfinite(total)
+    norm = jax.lax.cond(
+        trusted, lambda: Norm(jnp.sqrt(total), jnp.ones_like(total)), lambda: _rescaled_norm(leaves, dtype, axis_name)
+    )
+    first, second = clipping_factors(OPS, norm, jnp.asarray(max_norm, dtype), float(jnp.finfo(dtype).tiny))
+    clipped = jax.tree_util.tree_map(lambda leaf: (leaf.astype(dtype) * first * second).astype(leaf.dtype), grads)
+    return clipped, norm.unit * norm.count
+
+
+def _rescaled_norm(leaves: list[Tensor], dtype: Any, axis_name: AxisName) -> Norm:
+    """Two more passes, for the rare gradient whose squares leave the range."""
+    peak = jnp.max(jnp.array([jnp.max(jnp.abs(leaf), initial=0) for leaf in leaves], dtype), initial=0)
+    peak = peak if axis_name is None else jax.lax.pmax(peak, axis_name)
+    tiny = float(jnp.finfo(dtype).tiny)
+    unit = jnp.clip(peak, tiny, 1 / tiny)
+    total = sum_of_squares([leaf.astype(dtype) / unit for leaf in leaves], dtype)
+    return Norm(unit, jnp.sqrt(sum_across(total, axis_name)))

@@ -1,0 +1,68 @@
+"""A gradient accumulator that measures the noise scale as it goes."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from stepspec.safe.jax.operations import OPS, AxisName, Tree, sum_across, sum_of_squares, working_dtype
+from stepspec.safe.shared.arguments import require_count, require_decay
+from stepspec.safe.shared.noise import Averages, NoiseReading, Tally, conclude
+from stepspec.safe.shared.operations import Tensor
+
+
+class NoiseScaleState(NamedTuple):
+    """`sums` is the one copy of the gradient that the meter holds, in float32 or wider."""
+
+    sums: Tree
+    tally: Tally
+    averages: Averages
+
+
+@dataclass(frozen=True)
+class NoiseScaleMeter:
+    """Pure functions over a `NoiseScaleState`: `add` each micro-batch's mean gradient, then `finish` the window.
+
+    `decay` is the share of the smoothed terms that each window keeps. Inside `shard_map` or `pmap`, the micro-batches
+    of all the replicas along `axis_name` are measured and averaged together, so do not average them first.
+    """
+
+    decay: float = 0.99
+    axis_name: AxisName = None
+
+    def __post_init__(self) -> None:
+        require_decay(self.decay)
+
+    def init(self, params: Tree) -> NoiseScaleState:
+        dtype = working_dtype(jax.tree_util.tree_leaves(params))
+        sums = jax.tree_util.tree_map(lambda leaf: jnp.zeros_like(leaf, working_dtype([leaf])), params)
+        # Each scalar is an array of its own, so that the state can be donated.
+        zeros = [jnp.zeros((), dtype) for _ in range(6)]
+        return NoiseScaleState(sums, Tally(*zeros[:3]), Averages(*zeros[3:]))
+
+    def add(self, state: NoiseScaleState, grads: Tree, size: int | Tensor = 1) -> NoiseScaleState:
+        """With the gradients of `size` more examples. Those of no examples are dropped, even if they are NaN."""
+        if isinstance(size, int):
+            require_count("size", size, 0)
+        squares, examples, groups = state.tally
+        weight = jnp.asarray(size, squares.dtype)
+        counts = weight > 0
+
+        def added(total: Tensor, term: Tensor) -> Tensor:
+            return total + jnp.where(counts, weight.astype(total.dtype) * term.astype(total.dtype), 0)
+
+        square = sum_of_squares(jax.tree_util.tree_leaves(grads), squares.dtype)
+        tally = Tally(added(squares, square), examples + weight, groups + counts)
+        return NoiseScaleState(jax.tree_util.tree_map(added, state.sums, grads), tally, state.averages)
+
+    def finish(
+        self, state: NoiseScaleState, loss_scale: float | Tensor = 1.0
+    ) -> tuple[Tree, NoiseReading, NoiseScaleState]:
+        """The window's mean gradient, still scaled by `loss_scale`; the reading; and the state for a new window."""
+        sums, tally = sum_across((state.sums, state.tally), self.axis_name)
+        examples = jnp.maximum(tally.examples, 1)
+        mean = jax.tree_util.tree_map(lambda total: total / examples.astype(total.dtype), sums)
+        squared_mean = sum_of_squares(jax.tree_util.tree_leaves(mean), examples.dtype)
+        averages, reading = conclude(OPS, tally, squared_mean, loss_scale, state.averages, self.decay)
+        return mean, reading, NoiseScaleState(*jax.tree_util.tree_map(jnp.zeros_like, state[:2]), averages)

@@ -1,0 +1,1 @@
+"""The scalar arithmetic of the drop-ins, written once over whichever framework's operations it is given."""

@@ -1,0 +1,16 @@
+"""Drop-ins for TensorFlow, and for Keras 3 on it."""
+
+from stepspec.safe.shared.noise import NoiseReading
+from stepspec.safe.tensorflow.clipping import SafeClipping, clip_by_global_norm
+from stepspec.safe.tensorflow.loss_scale import LossScaleOptimizer
+from stepspec.safe.tensorflow.noise_scale import NoiseScaleMeter
+from stepspec.safe.tensorflow.schedule import WarmupDecay
+
+__all__ = [
+    "LossScaleOptimizer",
+    "NoiseReading",
+    "NoiseScaleMeter",
+    "SafeClipping",
+    "WarmupDecay",
+    "clip_by_global_norm",
+]

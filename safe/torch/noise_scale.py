@@ -1,0 +1,96 @@
+"""A gradient accumulator that measures the noise scale as it goes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from stepspec.safe.shared.arguments import require, require_count, require_decay
+from stepspec.safe.shared.noise import Averages, NoiseReading, Tally, conclude
+from stepspec.safe.shared.operations import Tensor
+from stepspec.safe.torch.operations import OPS, widest
+from stepspec.safe.torch.shards import as_list, batches_of, for_collective, global_norm, gradients_of, summed
+
+
+class NoiseScaleMeter:
+    """Call `add(size)` after each micro-batch's `backward()`, and `finish()` before unscaling and clipping.
+
+    Each loss is the mean over its own micro-batch, and is not divided by their number. `decay` is the share of the
+    smoothed terms that each window keeps. With a `group` of replicas, the micro-batches of all are measured and
+    averaged together, so run each under DDP's `no_sync()`; every trainable parameter then gets a gradient.
+    It holds one copy of the gradient, in float32 or wider, and only within a window.
+    """
+
+    def __init__(self, parameters: Tensor | Iterable[Tensor], decay: float = 0.99, *, group: Any = None):
+        require_decay(decay)
+        self._parameters, self._decay, self._group = as_list(parameters), decay, group
+        require(bool(self._parameters), "parameters", self._parameters, "one tensor or more")
+        device = self._parameters[0].device
+        self._zero = torch.zeros((), dtype=widest(device), device=device)
+        self._tally, self._averages = Tally(*[self._zero] * 3), Averages(*[self._zero] * 3)
+        self._sums: list[Tensor | None] = [None] * len(self._parameters)
+
+    def add(self, size: int = 1) -> None:
+        """Take the gradients of `size` examples out of the parameters. Those of no examples are dropped."""
+        require_count("size", size, 0)
+        with torch.no_grad():
+            if size:
+                square = self._squared_norm(gradients_of(self._parameters))
+                squares, examples, groups = self._tally
+                self._tally = Tally(squares + size * square, examples + size, groups + 1)
+            # Backwards, since the leaves that were read last are still in the cache.
+            for index in reversed(range(len(self._parameters))):
+                parameter, total = self._parameters[index], self._sums[index]
+                grad, parameter.grad = parameter.grad, None
+                if grad is None or not size:
+                    continue
+                if total is None:
+                    self._sums[index] = grad.to(torch.promote_types(grad.dtype, torch.float32)) * size
+                else:
+                    total.add_(grad, alpha=size)
+
+    def finish(self, loss_scale: float | Tensor = 1.0) -> NoiseReading:
+        """Give the parameters the window's mean gradient, still scaled by `loss_scale`, and start a new window."""
+        if any(parameter.grad is not None for parameter in self._parameters):
+            raise RuntimeError("a parameter has a gradient that the meter has not seen; call add() after each backward()")
+        with torch.no_grad():
+            if self._group is not None:
+                self._pool_replicas()
+            tally, self._tally = self._tally, Tally(*[self._zero] * 3)
+            examples = tally.examples.clamp(min=1)
+            present = [index for index, total in enumerate(self._sums) if total is not None]
+            for index in present:
+                self._sums[index] = summed(self._sums[index])
+            squared_mean = self._squared_norm([self._sums[index] for index in present]) / examples**2
+            for index in reversed(present):
+                parameter, total = self._parameters[index], self._sums[index]
+                assert total is not None
+                self._sums[index] = None
+                for batch in batches_of([total]):
+                    for leaf in batch.leaves:
+                        leaf.div_(examples.to(leaf.device))
+                parameter.grad = total.to(parameter.dtype)
+            self._averages, reading = conclude(OPS, tally, squared_mean, loss_scale, self._averages, self._decay)
+        return reading
+
+    def state_dict(self) -> dict[str, float]:
+        """The smoothed terms. Save between two windows."""
+        return {name: float(value) for name, value in self._averages._asdict().items()}
+
+    def load_state_dict(self, state_dict: dict[str, float]) -> None:
+        self._averages = Averages(*(self._zero + state_dict[name] for name in Averages._fields))
+
+    def _squared_norm(self, grads: list[Tensor]) -> Tensor:
+        norm = global_norm(batches_of(grads), 2.0)
+        return ((norm.unit * norm.count) ** 2).to(self._zero)
+
+    def _pool_replicas(self) -> None:
+        tally = for_collective(torch.stack(self._tally), self._group)
+        for index, parameter in enumerate(self._parameters):
+            if self._sums[index] is None and parameter.requires_grad:
+                dtype = torch.promote_types(parameter.dtype, torch.float32)
+                self._sums[index] = torch.zeros_like(parameter, dtype=dtype)
+        shared = [tally, *(total for total in self._sums if total is not None)]
+        for work in [torch.distributed.all_reduce(each, group=self._group, async_op=True) for each in shared]:
+            work.wait()
+        self._tally = Tally(*tally.to(self._zero))

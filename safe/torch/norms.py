@@ -1,0 +1,74 @@
+"""The norm of dense tensors on one device, over each dtype's whole range."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch.linalg import vector_norm
+
+from stepspec.safe.shared.norm import LEAST_TRUSTED_SUM, Norm
+from stepspec.safe.shared.operations import Tensor
+from stepspec.safe.torch.operations import may_branch, widest
+
+# A CPU sums along a tensor in a few running sums, which stop growing. Rows this short keep them accurate.
+_ROW = 4096
+# Half-precision rows are widened a block at a time, so that the copy stays in the cache.
+_BLOCK_ROWS = 64
+
+
+def norm_of(leaves: Sequence[Tensor], order: float) -> Norm:
+    """For one leaf or more, none of them empty, of one dtype."""
+    device, dtype = leaves[0].device, leaves[0].dtype
+    if may_branch(device):
+        norm = _by_rows(leaves, order)
+        if math.pow(LEAST_TRUSTED_SUM, 1 / min(order, 64)) <= float(norm) < math.inf and order != math.inf:
+            return Norm(norm, torch.ones_like(norm))
+    elif order in (1, 2) and dtype != torch.float64 == widest(device):
+        # float64 holds the square of any narrower number, so one pass will do.
+        norm = vector_norm(torch.stack(torch._foreach_norm(leaves, order, dtype=torch.float64)), order)
+        return _in_units_of(norm, [norm], order)
+    peak = torch.stack(torch._foreach_norm(leaves, math.inf)).max().to(widest(device))
+    return _in_units_of(peak, [peak] if order == math.inf else leaves, order)
+
+
+def combined(norms: Sequence[Norm], order: float) -> Norm:
+    """The norm of all their elements together."""
+    if len(norms) == 1:
+        return norms[0]
+    device = norms[0].unit.device
+    units, counts = (torch.stack([part.to(device) for part in parts]) for parts in zip(*norms, strict=True))
+    unit = units.max()
+    shares = counts * (units / unit)
+    peak = shares.max().clamp(min=1.0)
+    return Norm(unit, peak * vector_norm(shares / peak, order))
+
+
+def zero_norm(device: object) -> Norm:
+    zero = torch.zeros((), dtype=widest(device), device=device)
+    return Norm(zero + torch.finfo(zero.dtype).tiny, zero)
+
+
+def _in_units_of(peak: Tensor, leaves: Sequence[Tensor], order: float) -> Norm:
+    limits = torch.finfo(peak.dtype)
+    unit = peak.clamp(limits.tiny, 1 / limits.tiny)
+    counts = [vector_norm(leaf.to(unit.dtype) / unit, order) for leaf in leaves]
+    return Norm(unit, vector_norm(torch.stack(counts), order))
+
+
+def _by_rows(leaves: Sequence[Tensor], order: float) -> Tensor:
+    """Norms of rows in working precision, combined in float64."""
+    half = leaves[0].element_size() < 4
+    dtype = torch.float32 if half else None
+    short, parts = [], []
+    for leaf in leaves:
+        if (size := leaf.numel()) <= _ROW:
+            short.append(leaf)
+            continue
+        if rest := size % _ROW:
+            leaf, tail = leaf.reshape(-1).split([size - rest, rest])
+            short.append(tail)
+        rows = leaf.reshape(-1, _ROW)
+        parts += [vector_norm(block, order, 1, dtype=dtype) for block in (rows.split(_BLOCK_ROWS) if half else [rows])]
+    if short:
+        parts.append(torch.stack(torch._foreach_norm(short, order, dtype=dtype)))
+    return vector_norm(torch.cat(parts), order, dtype=torch.float64)

@@ -1,0 +1,87 @@
+"""Gradients as this rank holds them, and their norm across ranks."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from stepspec.safe.shared.norm import Norm
+from stepspec.safe.shared.operations import Tensor
+from stepspec.safe.torch.norms import combined, norm_of, zero_norm
+
+
+class Batch(NamedTuple):
+    """Dense, non-empty views of gradients that have one device and dtype, and whose rest lies on `groups`."""
+
+    leaves: list[Tensor]
+    device: Any
+    dtype: Any
+    groups: tuple[Any, ...]
+
+
+def as_list(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    return [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
+
+
+def gradients_of(parameters: Iterable[Tensor]) -> list[Tensor]:
+    """Those that are present, with repeated slices and partial sums added up in place."""
+    grads = []
+    for parameter in parameters:
+        if (grad := parameter.grad) is not None:
+            if type(grad) is not torch.Tensor or grad.is_sparse:
+                grad = parameter.grad = summed(grad)
+            grads.append(grad)
+    return grads
+
+
+def summed(grad: Tensor) -> Tensor:
+    if grad.is_sparse:
+        return grad.coalesce()
+    if any(placement.is_partial() for placement in getattr(grad, "placements", ())):
+        from torch.distributed.tensor import Replicate
+
+        return grad.redistribute(placements=[Replicate() if each.is_partial() else each for each in grad.placements])
+    return grad
+
+
+def batches_of(grads: Iterable[Tensor]) -> list[Batch]:
+    """An empty shard keeps its batch, since every rank must join in each collective."""
+    found: dict[tuple[Any, ...], list[Tensor]] = {}
+    for grad in grads:
+        groups: tuple[Any, ...] = ()
+        if type(grad) is not torch.Tensor and hasattr(grad, "placements"):
+            split = (axis for axis, placement in enumerate(grad.placements) if not placement.is_replicate())
+            groups, grad = tuple(grad.device_mesh.get_group(axis) for axis in split), grad.to_local()
+        elif grad.is_sparse:
+            grad = grad._values()
+        leaves = found.setdefault((grad.device, grad.dtype, groups), [])
+        if grad.numel():
+            leaves.append(grad)
+    if any(dtype.is_complex for _, dtype, _ in found):
+        raise TypeError("the drop-ins take real gradients, and one of these is complex")
+    return [Batch(leaves, *key) for key, leaves in found.items()]
+
+
+def global_norm(batches: Sequence[Batch], order: float, group: Any = None) -> Norm:
+    norms = []
+    for batch in batches:
+        norm = norm_of(batch.leaves, order) if batch.leaves else zero_norm(batch.device)
+        for holders in batch.groups:
+            norm = _across(holders, norm, order)
+        norms.append(norm)
+    norm = combined(norms, order) if norms else zero_norm(torch.device("cpu"))
+    return norm if group is None else _across(group, norm, order)
+
+
+def for_collective(tensor: Tensor, group: Any) -> Tensor:
+    """NCCL takes no tensor from a rank that has offloaded its gradients, or has none."""
+    on_host = tensor.device.type == "cpu" and torch.distributed.get_backend(group) == "nccl"
+    return tensor.cuda() if on_host else tensor
+
+
+def _across(group: Any, norm: Norm, order: float) -> Norm:
+    """Gathered and not reduced, since a reduction by the maximum can drop a NaN."""
+    mine = for_collective(torch.stack(norm), group)
+    every = [torch.empty_like(mine) for _ in range(torch.distributed.get_world_size(group))]
+    torch.distributed.all_gather(every, mine, group)
+    return combined([Norm(*each.to(norm.unit.device)) for each in every], order)
