@@ -1,10 +1,13 @@
 """The parameters that a subject accepts."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
 from types import SimpleNamespace
 from typing import Any, TypeVar
+
+from stepspec.reference.parameters import Placement
 
 Config = TypeVar("Config")
 
@@ -33,6 +36,15 @@ class Domain:
     def free(self) -> tuple[str, ...]:
         """The fields that the suite chooses."""
         return tuple(dict.fromkeys((*self.takes, *self.bounds, *self.choices)))
+
+    def sharded(self, *placements: Placement) -> "Domain":
+        """This domain for a subject whose leaves can lie on the ranks in these ways, which stand in for the others."""
+
+        def possible(config: Any) -> tuple[Placement, ...]:
+            pairs = zip(config.placements, itertools.cycle(placements))
+            return tuple(wanted if wanted in placements else other for wanted, other in pairs)
+
+        return replace(self, takes=(*self.takes, "placements", "rank"), tied={**self.tied, "placements": possible})
 
     def fit(self, config: Config) -> Config | None:
         """The nearest config inside the domain, or None if that is no valid config."""

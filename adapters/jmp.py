@@ -19,6 +19,7 @@ from stepspec.adapters import (
     Tensor,
     reuse,
 )
+from stepspec.adapters.sharding.jax import sharded
 
 
 def differentiate(scaler: Any, weights: list[Tensor], grads: list[Tensor]) -> Any:
@@ -41,14 +42,19 @@ def train_step(scaler: Any, weights: list[Tensor], grads: list[Tensor]) -> Any:
     return scaler, jmp.select_tree(finite, updated, weights), ~finite
 
 
+def unscale_and_check(scaler: Any, grads: list[Tensor]) -> Any:
+    unscaled = scaler.unscale(grads)
+    return unscaled, jmp.all_finite(unscaled)
+
+
 @reuse
-def stepper(mode: str) -> Any:
-    return jax.jit(train_step) if mode == "jit" else train_step
+def in_mode(function: Any, mode: str) -> Any:
+    return jax.jit(function) if mode.endswith("jit") else function
 
 
 class Training:
     def __init__(self, config: ScalerConfig, weights: list[Tensor], mode: str):
-        self.weights, self.apply = weights, stepper(mode)
+        self.weights, self.apply, self.check = weights, in_mode(train_step, mode), in_mode(unscale_and_check, mode)
         self.scaler = jmp.DynamicLossScale(
             jnp.float32(config.initial_scale),
             period=config.growth_interval,
@@ -59,6 +65,9 @@ class Training:
     def step(self, grads: list[Tensor]) -> Stepped:
         self.scaler, self.weights, skipped = self.apply(self.scaler, self.weights, grads)
         return Stepped(self.weights, self.scaler.loss_scale, skipped)
+
+    def unscale(self, grads: list[Tensor]) -> Any:
+        return self.check(self.scaler, grads)
 
     def save(self) -> Any:
         return jax.device_get(jax.tree_util.tree_leaves(self.scaler))
@@ -82,6 +91,7 @@ SUBJECTS: list[Subject] = [
     )
 ]
 
+SUBJECTS.append(sharded(SUBJECTS[0]))
 # jmp does not depend on optax.
 if find_spec("optax"):
     from stepspec.adapters.optax.training import under_a_scaler

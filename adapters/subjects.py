@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, get_origin
 
 from stepspec.adapters.domain import Domain
-from stepspec.adapters.frameworks import NUMPY, Framework
+from stepspec.adapters.frameworks import NUMPY, Framework, kind_of
 from stepspec.reference.formats import DTYPES, DType
 from stepspec.reference.parameters import (
     ClipConfig,
@@ -25,6 +25,8 @@ from stepspec.reference.parameters import (
 
 # An array of the subject's framework. Those that an adapter is given are its own copies.
 Tensor: TypeAlias = Any
+# The name under which a `file.py` target is imported.
+ADAPTER_FILE_MODULE = "_adapter_file"
 
 
 class Unsupported(Exception):
@@ -37,6 +39,10 @@ class Rejected(Exception):
 
 class GaveUp(Exception):
     """The scaler ended the run on purpose, because it could back off no further."""
+
+
+class RankLost(Exception):
+    """A rank died or deadlocked. The arguments are the symptom, "crash" or "hang", and what happened."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,8 @@ class Subject:
 
     `requires` holds dotted names, such as "optax.sgdr_schedule": a release that lacks one is `unsupported`.
     `rejects` holds the exceptions by which the library refuses a configuration. `shims` says where the adapter lifts
-    a check or uses a private name. `environment` names the variables that a repro script must set as they are now.
+    a check or uses a private name, and `cpu_shims` where it does so on a CPU alone. `environment` names the variables
+    that a repro script must set as they are now.
     """
 
     area: ClassVar[str]
@@ -75,7 +82,11 @@ class Subject:
     requires: tuple[str, ...] = field(default=(), kw_only=True)
     rejects: tuple[type[Exception], ...] = field(default=(Rejected, ValueError), kw_only=True)
     shims: tuple[str, ...] = field(default=(), kw_only=True)
+    cpu_shims: tuple[str, ...] = field(default=(), kw_only=True)
     environment: tuple[str, ...] = field(default=(), kw_only=True)
+
+    def shims_on(self, device: str) -> tuple[str, ...]:
+        return self.shims + (self.cpu_shims if kind_of(device) == "cpu" else ())
 
     def __post_init__(self) -> None:
         require_choices(self)
@@ -133,7 +144,8 @@ class Stepped(NamedTuple):
 class Scaler(Protocol):
     """A loss scaler around plain SGD at rate 1.
 
-    It may also have `save()`, and `load(saved)`, which a newly built scaler is given.
+    It may also have `save()`, and `load(saved)`, which a newly built scaler is given; and for the benchmarks
+    `unscale(scaled_grads)`, which returns the true gradients and whether they are finite, and updates no weight.
     """
 
     def step(self, grads: list[Tensor]) -> Stepped:

@@ -9,10 +9,10 @@ from pathlib import Path
 from types import ModuleType
 
 import stepspec.adapters
+from stepspec.adapters.subjects import ADAPTER_FILE_MODULE
 from stepspec.conformance.errors import near_miss, one_line
 from stepspec.conformance.files import read_text
 
-ADAPTER_FILE_MODULE = "_adapter_file"
 LARGEST_MEBIBYTES = 16
 
 _UNKNOWN_KEYWORD = re.compile(r"(\w+)\.__init__\(\) got an unexpected keyword argument '(\w+)'")

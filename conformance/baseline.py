@@ -8,6 +8,7 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
+from stepspec.adapters.frameworks import kind_of
 from stepspec.conformance import region
 from stepspec.conformance.catalog import RULES, area_of
 from stepspec.conformance.codec import DecodeError, decode
@@ -61,7 +62,10 @@ class Sighting:
 
 @dataclass(frozen=True)
 class KnownFailure:
-    """One defect. It holds once each package in `since` has reached its version, until each in `fixed_in` has."""
+    """One defect. It holds once each package in `since` has reached its version, until each in `fixed_in` has.
+
+    With `devices`, it holds on those kinds alone.
+    """
 
     id: str
     kind: Kind
@@ -71,6 +75,7 @@ class KnownFailure:
     hardware_dependent: bool = False
     fixed_in: dict[str, str] = field(default_factory=dict)
     since: dict[str, str] = field(default_factory=dict)
+    devices: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for version in (*self.fixed_in.values(), *self.since.values()):
@@ -79,6 +84,9 @@ class KnownFailure:
     @property
     def explanation(self) -> Explanation:
         return Explanation(self.id, self.kind, " ".join(self.reason.split()), self.link)
+
+    def holds_on(self, device: str) -> bool:
+        return not self.devices or kind_of(device) in map(kind_of, self.devices)
 
     def holds_for(self, versions: Mapping[str, str]) -> bool:
         def before(bounds: Mapping[str, str]) -> bool:
@@ -99,9 +107,15 @@ class Baseline:
     passed: tuple[str, ...] = ()
     rules: tuple[str, ...] | None = None
 
-    def on_file(self, key: Key, versions: Mapping[str, str]) -> list[tuple[KnownFailure, Sighting]]:
+    def on_file(
+        self, key: Key, versions: Mapping[str, str], device: str = "cpu"
+    ) -> list[tuple[KnownFailure, Sighting]]:
         pairs = [(failure, sighting) for failure in self.failure for sighting in failure.seen if sighting.concerns(key)]
-        return [(failure, sighting) for failure, sighting in pairs if failure.holds_for(versions)]
+        return [
+            (failure, sighting)
+            for failure, sighting in pairs
+            if failure.holds_for(versions) and failure.holds_on(device)
+        ]
 
     def weigh(self, key: Key, result: Result) -> Result:
         """The result, marked if it is a regression or its rule is newer than this baseline."""

@@ -10,6 +10,7 @@ from typing import Any
 import tomlkit
 from tomlkit.items import Array
 
+from stepspec.adapters.frameworks import kind_of
 from stepspec.conformance.baseline import FORMAT_VERSION
 from stepspec.conformance.catalog import RULES
 from stepspec.conformance.results import Failure, Result
@@ -28,11 +29,15 @@ format_version = {FORMAT_VERSION}
 
 @dataclass
 class Draft:
-    """`added` and `removed` hold the ids of the entries that were."""
+    """`added` and `removed` hold the ids of the entries that were.
+
+    A run on a `device` other than a CPU adds and removes only entries that are tied to that kind of device.
+    """
 
     document: Any
     added: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
+    device: str = "cpu"
 
     @staticmethod
     def of(texts: Sequence[str]) -> "Draft":
@@ -68,6 +73,8 @@ class Draft:
             for known in result.now_passing:
                 mended[known, result.rule].add(_folded((result.subject, result.dtype, result.mode)))
         for entry in self.document.get("failure", []):
+            if {kind_of(each) for each in entry.get("devices") or ["cpu"]} != {kind_of(self.device)}:
+                continue
             for position, sighting in reversed(list(enumerate(entry["seen"]))):
                 _narrow(entry["seen"], position, mended[entry["id"], sighting["rule"].upper()])
             if entry["seen"] and all(sighting["rule"] == _GONE for sighting in entry["seen"]):
@@ -105,6 +112,8 @@ class Draft:
         entry = tomlkit.table()
         reason = printable(f"Not yet explained. It gives {observed_text(failure)} for {failure.what}.")
         entry.update(id=self.added[-1], kind="bug", reason=reason)
+        if kind_of(self.device) != "cpu":
+            entry["devices"] = [kind_of(self.device)]
         entry["seen"] = tomlkit.aot()
         self._failures().append(entry)
         return entry

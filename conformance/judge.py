@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from stepspec.adapters import Unsupported
+from stepspec.adapters import RankLost, Unsupported
 from stepspec.conformance.baseline import KnownFailure, Sighting, first_match
 from stepspec.conformance.catalog import RULES, area_of, statement_of
 from stepspec.conformance.codec import encode
+from stepspec.conformance.drop_ins import drop_in_for
 from stepspec.conformance.errors import AdapterError, one_line
+from stepspec.conformance.fallback import fallbacks_noted
 from stepspec.conformance.mismatch import Mismatch
 from stepspec.conformance.repro.script import repro_script
 from stepspec.conformance.results import Failure, Key, Plot, Result, Verdict
@@ -21,6 +23,15 @@ def bare_result(target: str, key: Key, verdict: Verdict, **details: Any) -> Resu
     return Result(
         target, key.subject, statement.area, key.rule, statement.level, key.dtype, key.mode, verdict, **details
     )
+
+
+def lost_failure(
+    key: Key, symptom: str, detail: str, case: Any, on_file: list[tuple[KnownFailure, Sighting]]
+) -> Failure:
+    """For a case on which a process died or hung."""
+    known, text = first_match(on_file, symptom, {}), tuple(area_of(key.rule).describe(case))
+    explanation = known.explanation if known else None
+    return Failure(symptom, "the call", detail, "a result", encode(case, defaults=False), text, known=explanation)
 
 
 @dataclass
@@ -50,19 +61,26 @@ class Judge:
         self._untried_edges: tuple[str, ...] = ()
         self._known: dict[str, _Found] = {}
         self._new: dict[str, _Found] = {}
+        self._fallbacks: list[str] = []
+        self._current: Any = None
 
     def result(self) -> Result:
-        subject = self.setting.subject
+        subject, device = self.setting.subject, self.setting.device
         try:
-            if reason := self._rule.lacks(subject):
+            if reason := self._rule.lacks(subject) or subject.framework.lacks(device, self.key.dtype, self.key.mode):
                 raise MissingFeature(reason)
-            with subject.framework.session(self.setting.device, self.setting.dtype):
+            with subject.framework.session(device, self.setting.dtype), fallbacks_noted(device, self._fallbacks):
                 self._run_cases()
                 for found in (*self._new.values(), *self._known.values()):
                     found.plot = self._plot(found)
             self._require_device()
         except MissingFeature as missing:
             return self._result("unsupported", reason=str(missing))
+        except RankLost as lost:
+            failure = lost_failure(self.key, *lost.args, self._current, self.on_file)
+            return replace(
+                self._result("fail"), known=bool(failure.known), cases=len(self._tried) + 1, failures=(failure,)
+            )
         except Exception as error:
             return self._result("error", reason=str(error) if isinstance(error, AdapterError) else one_line(error))
         if not self._tried:
@@ -116,6 +134,7 @@ class Judge:
     def _run(self, case: Any, edge: str | None) -> dict[str, _Found]:
         """Check one case, note the known failures in it, and return the new ones by symptom."""
         self.announce(case)
+        self._current = case
         new: dict[str, _Found] = {}
         try:
             mismatches = list(self._rule.check(self.setting, case))
@@ -151,6 +170,7 @@ class Judge:
             found.known.explanation if found.known else None,
             repro_script(self.key, self.setting, found.case, mismatch),
             found.plot,
+            drop_in_for(self.setting.subject, self.key.rule),
         )
 
     def _plot(self, found: _Found) -> Plot | None:
@@ -171,6 +191,7 @@ class Judge:
             cases=len(self._tried),
             reason=reason,
             device=", ".join(sorted(self.setting.devices)) or None,
-            shimmed=bool(self.setting.subject.shims),
+            shimmed=bool(self.setting.subject.shims_on(self.setting.device)),
+            fallback=next(iter(self._fallbacks), None),
             untried_edges=self._untried_edges,
         )

@@ -47,7 +47,7 @@ def rules(console: Console) -> None:
 
 def explain(console: Console, name: str) -> None:
     """A rule with the failures on file under it, or an area's whole specification."""
-    if name.lower() in AREAS:
+    if name.lower() in (*AREAS, "devices"):
         return console.print(Markdown(prose(name.lower())))
     if name.upper() not in RULES:
         raise unknown("rule", name, [*RULES, *AREAS], "`stepspec list rules` shows them")

@@ -5,6 +5,7 @@ import importlib.metadata
 import pkgutil
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from types import ModuleType
@@ -44,6 +45,7 @@ class SubjectInfo:
     modes: tuple[str, ...]
     variant: dict[str, Any]
     shims: tuple[str, ...]
+    sharded: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,16 @@ class Description:
     packages: dict[str, Package]
     import_error: str | None = None
     library: str | None = None
+
+
+def import_plugins(modules: Sequence[str]) -> None:
+    """Those that `--import` names, which register a device with its framework."""
+    for name in modules:
+        sys.path.append(str(Path.cwd()))
+        try:
+            importlib.import_module(name)
+        except (Exception, SystemExit) as error:
+            raise UsageError(f"cannot import {name!r}, which --import names: {what_went_wrong(error)}") from error
 
 
 def load_subjects(target: Target) -> list[Subject]:
@@ -92,7 +104,8 @@ def require_device(target: Target, subjects: list[Subject], device: str) -> None
             framework.find_device(device)
         except MissingDeviceError as error:
             raise UsageError(
-                f"{target.name} has no device {device!r} ({error}); choose another with --device"
+                f"{target.name} has no device {device!r} ({error}); choose another with --device, "
+                "or load its plug-in with --import"
             ) from error
 
 
@@ -105,7 +118,7 @@ def absent_api(subject: Subject) -> str | None:
     return None
 
 
-def describe(target: Target, subjects: list[Subject]) -> Description:
+def describe(target: Target, subjects: list[Subject], device: str = "cpu") -> Description:
     infos = (
         SubjectInfo(
             target.name,
@@ -114,7 +127,8 @@ def describe(target: Target, subjects: list[Subject]) -> Description:
             subject.dtypes,
             tuple(mode.name for mode in subject.modes),
             asdict(subject.variant),  # type: ignore[attr-defined]
-            subject.shims,
+            subject.shims_on(device),
+            "placements" in subject.domain.named,
         )
         for subject in subjects
     )

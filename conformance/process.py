@@ -11,17 +11,16 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import IO, Any
 
-from stepspec.conformance.baseline import first_match
 from stepspec.conformance.catalog import area_of
 from stepspec.conformance.codec import decode, encode
 from stepspec.conformance.errors import UsageError
-from stepspec.conformance.judge import bare_result
+from stepspec.conformance.judge import bare_result, lost_failure
 from stepspec.conformance.loading import Description
 from stepspec.conformance.memory import resident
-from stepspec.conformance.results import Failure, Key, Result
+from stepspec.conformance.results import Key, Result
 from stepspec.conformance.targets import worker_environment
 from stepspec.conformance.worker import Assignment
 
@@ -108,7 +107,8 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=worker_environment(self.assignment.device, self.assignment.target) | {"TMPDIR": self._scratch.name},
+            env=worker_environment(self.assignment.device, self.assignment.target, self.assignment.imports)
+            | {"TMPDIR": self._scratch.name},
             start_new_session=True,
         )
         self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -186,11 +186,8 @@ class Worker:
         target, area = self.assignment.target.name, area_of(key.rule)
         if not cases:
             return bare_result(target, key, "error", reason=f"before any case had started, {lost.detail}")
-        text = tuple(area.describe(decode(area.case_type, cases[-1])))
-        failure = Failure(lost.symptom, "the call", lost.detail, "a result", cases[-1], text)
-        versions = {name: package.version for name, package in description.packages.items()}
-        if known := first_match(self.assignment.baseline.on_file(key, versions), lost.symptom, {}):
-            failure = replace(failure, known=known.explanation)
+        case, on_file = decode(area.case_type, cases[-1]), self.assignment.on_file(key, description)
+        failure = lost_failure(key, lost.symptom, lost.detail, case, on_file)
         shimmed = any(subject.shims for subject in description.subjects if subject.name == key.subject)
         return bare_result(
             target, key, "fail", known=bool(failure.known), cases=len(cases), failures=(failure,), shimmed=shimmed

@@ -14,7 +14,7 @@ import pytest
 from stepspec.adapters import Subject
 from stepspec.conformance import baseline as baselines
 from stepspec.conformance.errors import UsageError
-from stepspec.conformance.loading import describe, require_device, subjects_among
+from stepspec.conformance.loading import describe, import_plugins, require_device, subjects_among
 from stepspec.conformance.profiles import PROFILES
 from stepspec.conformance.results import Key, Result
 from stepspec.conformance.runner import DEFAULT_SEED, Options, Run
@@ -51,6 +51,7 @@ def parametrize_with_checks(
     seed: int = DEFAULT_SEED,
     device: str = "cpu",
     strict: bool = False,
+    imports: Sequence[str] = (),
 ) -> Callable[[Test], Test]:
     """Gives a test the argument `check`, once for each result: `def test_mine(check): check()`.
 
@@ -63,7 +64,7 @@ def parametrize_with_checks(
         home = Path(inspect.getfile(test))
         try:
             path = None if baseline is None else home.parent / baseline
-            options = Options(device=device, profile=profile, seed=seed, baseline=path, jobs=1)
+            options = Options(device=device, profile=profile, seed=seed, baseline=path, jobs=1, imports=tuple(imports))
             in_workers = bool(given) and all(isinstance(item, str) for item in given)
             checks = _in_workers(given, options, strict) if in_workers else _in_process(given, home, options, strict)
         except UsageError as error:
@@ -106,14 +107,15 @@ def _in_workers(targets: list[str], options: Options, strict: bool) -> dict[str,
 def _in_process(given: list[Any], home: Path, options: Options, strict: bool) -> dict[str, Check]:
     target = Target(str(home), str(home))
     subjects = {subject.name: subject for subject in subjects_among(given, target)}
-    description = describe(target, list(subjects.values()))
+    description = describe(target, list(subjects.values()), options.device)
 
     # Read when the first test runs, so that `stepspec baseline` can load this file to write it.
     @cache
     def assignment() -> Assignment:
+        import_plugins(options.imports)
         require_device(target, list(subjects.values()), options.device)
         known = baselines.Baseline() if options.baseline is None else baselines.read(options.baseline)
-        return Assignment(target, options.device, options.profile, options.seed, known)
+        return Assignment(target, options.device, options.profile, options.seed, known, options.imports)
 
     def judge(key: Key) -> Result:
         # Under `-W error` a warning about an overflow would be an exception, and another verdict than a worker's.
@@ -145,7 +147,7 @@ def _conclude(result: Result, options: Options, strict: bool) -> None:
 
 
 def _account(result: Result, options: Options) -> str:
-    replay = replay_command(result, options.device, options.profile, options.seed)
+    replay = replay_command(result, options.device, options.profile, options.seed, options.imports)
     fields = failure_fields(result, result.failures[0], replay)
     return "\n".join(
         [headline(result), *(f"  {name:<10} " + text.replace("\n", "\n" + " " * 13) for name, text in fields)]

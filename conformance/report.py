@@ -2,6 +2,7 @@
 
 import json
 import platform
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -10,9 +11,10 @@ from typing import Any
 from stepspec.conformance.codec import DecodeError, decode, encode
 from stepspec.conformance.errors import UsageError
 from stepspec.conformance.files import read_data, write_text
-from stepspec.conformance.loading import Package, SubjectInfo
+from stepspec.conformance.loading import Description, Package, SubjectInfo
+from stepspec.conformance.measurement import Measurement
 from stepspec.conformance.results import Result
-from stepspec.conformance.runner import Run
+from stepspec.conformance.runner import Options, Run
 from stepspec.conformance.schema import schema_of
 from stepspec.conformance.spec import SPEC_VERSION
 
@@ -41,6 +43,8 @@ class Report:
     subjects: tuple[SubjectInfo, ...]
     results: tuple[Result, ...]
     libraries: dict[str, str] = field(default_factory=dict)
+    benchmarks: tuple[Measurement, ...] = ()
+    imports: tuple[str, ...] = ()
 
     def exit_status(self, strict: bool) -> int:
         return max((result.exit_status(strict) for result in self.results), default=0)
@@ -54,7 +58,12 @@ def suite_version() -> str:
 
 
 def report_of(run: Run, complete: bool = True) -> Report:
-    results, options = tuple(run.results()), run.options
+    return assemble(run.descriptions, run.options, tuple(run.results()), complete)
+
+
+def assemble(
+    descriptions: Mapping[str, Description], options: Options, results: tuple[Result, ...], complete: bool
+) -> Report:
     judged = {(result.target, result.subject) for result in results}
     return Report(
         SCHEMA_VERSION,
@@ -67,12 +76,11 @@ def report_of(run: Run, complete: bool = True) -> Report:
         f"{platform.system()} {platform.machine()}",
         platform.python_version(),
         complete,
-        {name: package for description in run.descriptions.values() for name, package in description.packages.items()},
-        tuple(
-            s for description in run.descriptions.values() for s in description.subjects if (s.target, s.name) in judged
-        ),
+        {name: package for description in descriptions.values() for name, package in description.packages.items()},
+        tuple(s for description in descriptions.values() for s in description.subjects if (s.target, s.name) in judged),
         results,
-        {name: description.library for name, description in run.descriptions.items() if description.library},
+        {name: description.library for name, description in descriptions.items() if description.library},
+        imports=options.imports,
     )
 
 

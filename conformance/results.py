@@ -49,7 +49,10 @@ class Plot:
 
 @dataclass(frozen=True)
 class Failure:
-    """One way of breaking a rule, with the smallest input found. `edge` names that input if it is a named edge."""
+    """One way of breaking a rule, with the smallest input found. `edge` names that input if it is a named edge.
+
+    `drop_in` names the part of `stepspec.safe` that can stand in for the subject, and passes the rule.
+    """
 
     symptom: str
     what: str
@@ -62,13 +65,15 @@ class Failure:
     known: Explanation | None = None
     repro: str | None = None
     plot: Plot | None = None
+    drop_in: str | None = None
 
 
 @dataclass(frozen=True)
 class Result:
     """`known` is true only if every failure is on file. `now_passing` holds the ids of those on file that did not show.
 
-    `untried_edges` names the edge cases that lie outside the subject's domain.
+    `untried_edges` names the edge cases that lie outside the subject's domain. `fallback` is the framework's warning
+    that it ran some operation on the CPU in place of the device.
     A result with the rule "*" stands for a whole target that could not be imported.
     """
 
@@ -90,6 +95,7 @@ class Result:
     device: str | None = None
     shimmed: bool = False
     untried_edges: tuple[str, ...] = ()
+    fallback: str | None = None
 
     @property
     def key(self) -> Key:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from hypothesis.strategies import SearchStrategy
 
@@ -23,6 +23,7 @@ class Rule(Generic[SubjectKind, Case]):
     Named `edges` run first, then cases from `strategy`. Each is fitted to the subject's domain, and runs only if
     the rule still `covers` it. `lacks` gives the reason why a subject cannot be held to the rule at all.
     `effort` scales the number of generated cases, and `telling` holds the dtypes that a brief profile keeps.
+    `ranks` says which subjects it is for: those on one rank, those that take placements, or both.
     """
 
     id: str
@@ -34,6 +35,10 @@ class Rule(Generic[SubjectKind, Case]):
     dtypes: tuple[DType, ...] = DTYPES
     effort: float = 1.0
     telling: tuple[DType, ...] = ("float32",)
+    ranks: Literal["one", "several", "any"] = "one"
+
+    def is_for(self, sharded: bool) -> bool:
+        return self.ranks in ("any", "several" if sharded else "one")
 
     def dtypes_among(self, offered: tuple[DType, ...], brief: bool) -> list[DType]:
         shared = [dtype for dtype in offered if dtype in self.dtypes]

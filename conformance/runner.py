@@ -35,6 +35,7 @@ class Options:
     jobs: int | None = None
     timeout: float = DEFAULT_TIMEOUT
     max_memory: float | None = None
+    imports: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "profile", choose("profile", self.profile, PROFILES))
@@ -52,7 +53,9 @@ class Run:
         self.options = options
         self._own = own = None if options.baseline is None else baselines.read(options.baseline)
         self._assignments = {
-            target.name: Assignment(target, options.device, options.profile, options.seed, own or _shipped(target))
+            target.name: Assignment(
+                target, options.device, options.profile, options.seed, own or _shipped(target), options.imports
+            )
             for target in targets
         }
         jobs = options.jobs or _default_jobs()

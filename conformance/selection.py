@@ -38,6 +38,7 @@ class Selection:
         return [
             Key(subject.name, rule.id, dtype, mode)
             for rule in AREAS[subject.area].rules
+            if rule.is_for(subject.sharded)
             for dtype in rule.dtypes_among(subject.dtypes, brief and not self.dtypes)
             for mode in subject.modes
             if self.selects(subject.area, subject.name, rule.id, dtype, mode)

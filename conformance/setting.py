@@ -7,8 +7,9 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from stepspec.adapters import GaveUp, Mode, Rejected, Sparse, Subject, Tensor, Unsupported
-from stepspec.conformance.adapter_file import ADAPTER_FILE_MODULE
+from stepspec.adapters import GaveUp, Mode, RankLost, Rejected, Sparse, Subject, Tensor, Unsupported
+from stepspec.adapters.frameworks import kind_of
+from stepspec.adapters.subjects import ADAPTER_FILE_MODULE
 from stepspec.conformance.errors import AdapterError, is_the_suite, one_line
 from stepspec.conformance.profiles import Profile
 from stepspec.reference.formats import BFLOAT16, Array, DType, Format, format_of
@@ -34,7 +35,10 @@ class LibraryRaised(Exception):
 
 @dataclass(frozen=True)
 class Setting(Generic[SubjectKind]):
-    """`devices` collects where the subject's arrays really were, and a `witness` all that it returned or raised."""
+    """`devices` collects where the subject's arrays really were, and a `witness` all that it returned or raised.
+
+    `imports` names the modules that register the device.
+    """
 
     subject: SubjectKind
     dtype: DType
@@ -43,6 +47,7 @@ class Setting(Generic[SubjectKind]):
     device: str = "cpu"
     devices: set[str] = field(default_factory=set)
     witness: list[Any] | None = None
+    imports: tuple[str, ...] = ()
 
     @property
     def format(self) -> Format:
@@ -52,11 +57,14 @@ class Setting(Generic[SubjectKind]):
         """Call into the adapter, and tell the library's exceptions from the adapter's own."""
         try:
             return function(*arguments)
-        except Unsupported:
+        except (Unsupported, RankLost):
             raise
         except Exception as error:
+            if self._is_a_missing_kernel(error):
+                raise Unsupported(f"no kernel on {self.device}: {one_line(error)}") from error
             frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
-            module = frame.f_globals.get("__name__", "")
+            # An error from a rank says where it was raised there.
+            module = getattr(error, "raised_in", frame.f_globals.get("__name__", ""))
             ours = is_the_suite(module) and not isinstance(error, Rejected | GaveUp)
             # A library that imports a part of itself on first use, and cannot, has broken no rule.
             if ours or isinstance(error, ImportError) or (module == ADAPTER_FILE_MODULE and type(error) in _SLIPS):
@@ -85,6 +93,11 @@ class Setting(Generic[SubjectKind]):
         if isinstance(array, Sparse) or array.size != 1:
             raise AdapterError(f"{what} must be one number, not an array of shape {array.shape}")
         return float(array.astype(np.float64).reshape(()))
+
+    def _is_a_missing_kernel(self, error: Exception) -> bool:
+        """On a CPU every such error is judged, since the adapters declare the dtypes that it has."""
+        words = self.subject.framework.missing_kernel_words
+        return kind_of(self.device) != "cpu" and any(each in str(error) for each in words)
 
     def _note(self, seen: object) -> None:
         if self.witness is not None:

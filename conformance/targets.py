@@ -1,6 +1,7 @@
 """Turns a TARGET argument into something that a worker can load. Nothing here imports a library."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from importlib.util import find_spec
@@ -8,8 +9,10 @@ from pathlib import Path
 
 from stepspec.adapters.builtin import builtin_targets, keras_backend
 from stepspec.conformance.errors import UsageError, near_miss, unknown
+from stepspec.conformance.fallback import NO_FALLBACK
 
 ENTRY_POINT_GROUP = "stepspec.targets"
+_HOST_DEVICES = "--xla_force_host_platform_device_count"
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ def resolve(arguments: list[str]) -> list[Target]:
     raise UsageError("no library that stepspec can test is installed; install one, as with `pip install optax`")
 
 
-def worker_environment(device: str, target: Target | None = None) -> dict[str, str]:
+def worker_environment(device: str, target: Target | None = None, imports: Sequence[str] = ()) -> dict[str, str]:
     """Set before the worker starts, since the frameworks read it once, on import."""
     defaults = {
         "TF_CPP_MIN_LOG_LEVEL": "3",
@@ -60,6 +63,13 @@ def worker_environment(device: str, target: Target | None = None) -> dict[str, s
     forced = {"KERAS_BACKEND": backend, "KERAS_TORCH_DEVICE": device.replace("gpu", "cuda")}
     if device == "cpu":
         forced |= {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
+        flags = os.environ.get("XLA_FLAGS", "")
+        if _HOST_DEVICES not in flags:
+            forced["XLA_FLAGS"] = f"{flags} {_HOST_DEVICES}={os.environ.get('STEPSPEC_RANKS', 2)}".strip()
+    else:
+        forced |= NO_FALLBACK
+    # Ranks read it too.
+    forced["STEPSPEC_IMPORT"] = " ".join(imports)
     return defaults | dict(os.environ) | forced
 
 

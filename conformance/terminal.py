@@ -1,7 +1,7 @@
 """The account of a run in a terminal: failures first, then a closing table."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console
@@ -9,12 +9,13 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from stepspec.conformance.publish.status import counted, status_of
 from stepspec.conformance.report import Report
 from stepspec.conformance.results import Explanation, Failure, Result
 from stepspec.conformance.text import printable
 from stepspec.conformance.wording import failure_fields, headline, replay_command
 
-_COLUMNS = {"pass": "green", "new": "bold red", "known": "yellow", "n/a": "dim", "error": "bold magenta"}
+_COLUMNS = {"pass": "green", "new": "bold red", "known": "yellow", "unsupported": "dim", "error": "bold magenta"}
 # A narrow selection is someone looking at one failure, so known ones are then shown in full too.
 _FEW_RESULTS = 4
 
@@ -53,7 +54,9 @@ def _failures(console: Console, report: Report, known_too: bool) -> None:
         label = "KNOWN" if known else "WARNING" if result.newer_than_baseline else "FAIL"
         console.print(plain(f"{label} {headline(result)}", "yellow" if known else "bold red"))
         *fields, (_, replay) = failure_fields(
-            result, failure, replay_command(result, report.requested_device, report.profile, report.seed)
+            result,
+            failure,
+            replay_command(result, report.requested_device, report.profile, report.seed, report.imports),
         )
         if places := dict.fromkeys(f"{other.dtype} {other.mode}" for other, _ in others if other is not result):
             fields.append(("also in", ", ".join(places)))
@@ -77,8 +80,10 @@ def _known_failures(console: Console, results: Sequence[Result]) -> None:
                 seen[result.target, failure.known].append(result)
     for (target, known), found in seen.items():
         rules = ", ".join(dict.fromkeys(result.rule for result in found))
-        console.print(plain(f"KNOWN {target}: {rules} ({known.kind}, {_count(found, 'result')})", "yellow"))
-        console.print(Padding(plain(known.reason), (0, 0, 0, 2), expand=False))
+        console.print(plain(f"KNOWN {target}: {rules} ({known.kind}, {counted(len(found), 'result')})", "yellow"))
+        drop_ins = {failure.drop_in for result in found for failure in result.failures if failure.known == known}
+        cure = "".join(f" Cured by {name}." for name in sorted(filter(None, drop_ins)))
+        console.print(Padding(plain(known.reason + cure), (0, 0, 0, 2), expand=False))
     if seen:
         console.print("Add --verbose for their inputs, or use `stepspec repro` for a script.\n", style="dim")
 
@@ -88,6 +93,8 @@ def _remarks(console: Console, results: Sequence[Result], unsupported_too: bool)
     for result in results:
         if result.verdict == "error":
             remarks["ERROR", result.subject, result.reason or ""].append(result)
+        if result.fallback:
+            remarks["FELL BACK", result.subject, result.fallback].append(result)
         if result.regression:
             remarks["REGRESSION", result.subject, f"passed in the baseline, now {result.verdict}"].append(result)
         elif result.verdict == "unsupported" and unsupported_too:
@@ -108,8 +115,8 @@ def _remarks(console: Console, results: Sequence[Result], unsupported_too: bool)
 def _closing_table(results: Sequence[Result]) -> Table:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for result in results:
-        counts[result.subject + " *" * result.shimmed][_column(result)] += 1
-    closing = table("subject", *_COLUMNS, numeric_from=1)
+        counts[result.subject + " *" * result.shimmed][status_of(result)] += 1
+    closing = table("subject", *(name.replace("unsupported", "n/a") for name in _COLUMNS), numeric_from=1)
     for subject, count in counts.items():
         closing.add_row(
             plain(subject),
@@ -120,7 +127,7 @@ def _closing_table(results: Sequence[Result]) -> Table:
 
 def _closing_line(report: Report, strict: bool) -> Text:
     results = report.results
-    count = Counter(map(_column, results))
+    count: Counter[str] = Counter(map(status_of, results))
     new_must = sum(result.is_new_failure and result.level == "MUST" for result in results)
     packages = ", ".join(
         f"{name} {package.version}"
@@ -136,19 +143,8 @@ def _closing_line(report: Report, strict: bool) -> Text:
     ]
     totals = (
         f"{count['pass']} passed, {count['new']} new failures ({new_must} MUST), {count['known']} known, "
-        f"{count['n/a']} unsupported, {count['error']} errors; {sum(result.cases for result in results)} cases"
+        f"{count['unsupported']} unsupported, {count['error']} errors; {sum(result.cases for result in results)} cases"
     )
     return Text("\n").join(
         [plain("\n".join(lines), "dim"), Text(totals, "bold red" if report.exit_status(strict) else "bold green")]
     )
-
-
-def _column(result: Result) -> str:
-    if result.verdict == "fail":
-        return "known" if result.known else "new"
-    return "n/a" if result.verdict == "unsupported" else result.verdict
-
-
-def _count(items: Iterable[object], noun: str) -> str:
-    total = len(list(items))
-    return f"{total} {noun}{'s' * (total != 1)}"

@@ -12,6 +12,7 @@ test_conformance = conformance_test(
         profile=os.environ.get("STEPSPEC_PROFILE", "default"),
         seed=int(os.environ.get("STEPSPEC_SEED", DEFAULT_SEED)),
         jobs=1,
+        imports=tuple(os.environ.get("STEPSPEC_IMPORT", "").split()),
     ),
     strict=os.environ.get("STEPSPEC_STRICT") == "1",
 )

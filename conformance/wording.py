@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 
 from stepspec.conformance.catalog import statement_of
 from stepspec.conformance.results import Failure, Result
@@ -41,10 +42,12 @@ def failure_fields(result: Result, failure: Failure, replay: str) -> list[tuple[
     ]
     if failure.known:
         fields.append((failure.known.kind, " ".join(filter(None, [failure.known.reason, failure.known.link]))))
+    if failure.drop_in:
+        fields.append(("drop-in", f"{failure.drop_in} passes this rule."))
     return [*fields, ("replay", replay)]
 
 
-def replay_command(result: Result, device: str, profile: str, seed: int) -> str:
+def replay_command(result: Result, device: str, profile: str, seed: int, imports: Sequence[str] = ()) -> str:
     words = ["stepspec", "run", result.target, "--subject", result.subject, "--rule", result.rule]
     words += ["--dtype", result.dtype, "--mode", result.mode]
     for flag, value, default in [
@@ -53,5 +56,6 @@ def replay_command(result: Result, device: str, profile: str, seed: int) -> str:
         ("--seed", seed, DEFAULT_SEED),
     ]:
         words += [] if value == default else [flag, str(value)]
+    words += [word for name in imports for word in ("--import", name)]
     backend = f"KERAS_BACKEND={result.mode.partition('-')[0]} " if result.target == "keras" else ""
     return backend + shlex.join(words)

@@ -12,13 +12,20 @@ from functools import partial
 from typing import Any, TextIO
 
 from stepspec.adapters import Subject
-from stepspec.conformance.baseline import Baseline
+from stepspec.conformance.baseline import Baseline, KnownFailure, Sighting
 from stepspec.conformance.catalog import AREAS
 from stepspec.conformance.codec import decode, encode
 from stepspec.conformance.doctor.examine import examine
 from stepspec.conformance.errors import UsageError, one_line
 from stepspec.conformance.judge import Judge, bare_result
-from stepspec.conformance.loading import Description, absent_api, describe, load_subjects, require_device
+from stepspec.conformance.loading import (
+    Description,
+    absent_api,
+    describe,
+    import_plugins,
+    load_subjects,
+    require_device,
+)
 from stepspec.conformance.memory import be_first_to_go
 from stepspec.conformance.porting.departure import Question, answer
 from stepspec.conformance.profiles import PROFILES
@@ -36,6 +43,11 @@ class Assignment:
     profile: str
     seed: int
     baseline: Baseline
+    imports: tuple[str, ...] = ()
+
+    def on_file(self, key: Key, description: Description) -> list[tuple[KnownFailure, Sighting]]:
+        versions = {name: package.version for name, package in description.packages.items()}
+        return self.baseline.on_file(key, versions, self.device)
 
 
 def main() -> None:
@@ -48,13 +60,14 @@ def main() -> None:
         threading.Thread(target=_leave_with_the_parent, args=(os.getppid(),), daemon=True).start()
     assignment = decode(Assignment, json.loads(requests.readline()))
     try:
+        import_plugins(assignment.imports)
         subjects = load_subjects(assignment.target)
         require_device(assignment.target, subjects, assignment.device)
     except UsageError as error:
         return _send(replies, "usage", str(error))
     except Exception as error:
         return _send(replies, "description", Description((), {}, one_line(error)))
-    description = describe(assignment.target, subjects)
+    description = describe(assignment.target, subjects, assignment.device)
     _send(replies, "description", description)
     # A framework's import leaves millions of objects, which every later collection would walk.
     gc.freeze()
@@ -84,9 +97,10 @@ def judge_key(
     if reason := absent_api(subject):
         return bare_result(assignment.target.name, key, "unsupported", reason=reason)
     mode = next(mode for mode in subject.modes if mode.name == key.mode)
-    setting = Setting(subject, key.dtype, mode, PROFILES[assignment.profile], assignment.device)
-    versions = {name: package.version for name, package in description.packages.items()}
-    on_file = assignment.baseline.on_file(key, versions)
+    setting = Setting(
+        subject, key.dtype, mode, PROFILES[assignment.profile], assignment.device, imports=assignment.imports
+    )
+    on_file = assignment.on_file(key, description)
     return Judge(assignment.target.name, key, setting, on_file, assignment.seed, announce).result()
 
 

@@ -22,7 +22,8 @@ _BLOCKS_IN_HAND = 32
 
 def blocks(arrays: Iterable[Array]) -> Iterator[list[Array]]:
     """Flat pieces of the arrays, with `BLOCK` elements in each list but the last. A contiguous array gives views."""
-    pieces, room = [], BLOCK
+    pieces: list[Array] = []
+    room = BLOCK
     for array in arrays:
         flat, start = array.reshape(-1) if array.flags.c_contiguous else array.flat, 0
         while array.size - start > room:

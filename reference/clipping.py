@@ -50,7 +50,10 @@ def clip_by_global_norm(
     norm = _global_norm(leaves, order) + _small("eps", eps)
     factor = _factor(norm, _limit(threshold), norm)
     present = [leaf for leaf in leaves if leaf is not None]
-    results = [np.empty(leaf.shape if isinstance(leaf, Sparse) else np.shape(leaf), format_of(_dtype(leaf)).numpy) for leaf in present]
+    results = [
+        np.empty(leaf.shape if isinstance(leaf, Sparse) else np.shape(leaf), format_of(_dtype(leaf)).numpy)
+        for leaf in present
+    ]
     pairs = zip(blocks(map(_as_array, present)), blocks(results), strict=True)
     in_parallel(partial(_scale_block, factor, float(factor.times(1.0))), pairs)
     remaining = iter(results)

@@ -16,6 +16,7 @@ Shape: TypeAlias = Literal[
     "constant", "cosine", "linear", "polynomial", "exponential", "inverse-sqrt", "restarts",
     "one-cycle-cosine", "one-cycle-linear", "one-minus-sqrt", "unknown",
 ]  # fmt: skip
+Placement: TypeAlias = Literal["split", "replicated", "first", "last"]
 NoiseStatus: TypeAlias = Literal["ok", "insufficient", "unresolved", "degenerate", "nonfinite"]
 
 
@@ -57,11 +58,17 @@ class Sparse:
 
 @dataclass(frozen=True)
 class ClipConfig:
-    """`weight_floor` is the least weight norm that adaptive clipping assumes."""
+    """`weight_floor` is the least weight norm that adaptive clipping assumes.
+
+    `placements`, repeated over the leaves, says how each lies on the ranks, and is empty where there is one rank.
+    `rank` is the one whose view is reported: 0, or -1 for the last. No right result depends on either.
+    """
 
     threshold: float = 1.0
     order: float = 2.0
     weight_floor: float = 1e-3
+    placements: tuple[Placement, ...] = ()
+    rank: int = 0
 
 
 @dataclass(frozen=True)
@@ -80,7 +87,10 @@ class ClipVariant:
 
 @dataclass(frozen=True)
 class ScalerConfig:
-    """A `floor`, `ceiling` or `abort_scale` of None leaves the implementation's default."""
+    """A `floor`, `ceiling` or `abort_scale` of None leaves the implementation's default.
+
+    `placements` and `rank` are as in `ClipConfig`.
+    """
 
     initial_scale: float = 65536.0
     growth_interval: int = 2000
@@ -91,6 +101,8 @@ class ScalerConfig:
     ceiling: float | None = None
     overflow_fraction: float = 0.0
     abort_scale: float | None = None
+    placements: tuple[Placement, ...] = ()
+    rank: int = 0
 
     def __post_init__(self) -> None:
         scale = self.initial_scale

@@ -5,15 +5,18 @@ import os
 import deepspeed
 import torch
 
-from stepspec.adapters.torch.ranks import join_on_loopback
+from stepspec.adapters.sharding.ranks import use_loopback
 
 ENVIRONMENT = ("DS_ACCELERATOR",)
 NO_SHARED_MEMORY = "switches off DeepSpeed's shared-memory all-reduce, which it would compile"
 
 
 def one_rank() -> None:
+    # gloo for a CPU, and NCCL for a GPU.
+    backend = torch.distributed.Backend.default_device_backend_map[torch.empty(0).device.type]
     if not torch.distributed.is_initialized():
         os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
-        join_on_loopback(torch.distributed.HashStore(), 0, 1)
+        use_loopback()
+        torch.distributed.init_process_group(backend, store=torch.distributed.HashStore(), rank=0, world_size=1)
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
+    deepspeed.init_distributed(backend, auto_mpi_discovery=False)

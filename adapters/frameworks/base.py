@@ -13,8 +13,17 @@ class MissingDeviceError(Exception):
     """The framework has no device of that name."""
 
 
+def kind_of(device: str) -> str:
+    """What a device's name says without its number, where every framework's name for a GPU is "gpu"."""
+    kind = device.lower().removeprefix("/").removeprefix("device:").partition(":")[0]
+    return "gpu" if kind in ("cuda", "rocm") else kind
+
+
 class Framework:
     """Moves data, and spells the same moves as source code for repro scripts."""
+
+    # What the framework says when a device has no kernel for an operation.
+    missing_kernel_words: tuple[str, ...] = ()
 
     def find_device(self, device: str) -> str:
         """The name that `device_of` gives to arrays on `device`."""
@@ -25,6 +34,10 @@ class Framework:
     def session(self, device: str, dtype: DType) -> AbstractContextManager[object]:
         """While it is open, new arrays are on `device` and can be of `dtype`."""
         return nullcontext()
+
+    def lacks(self, device: str, dtype: DType, mode: str) -> str | None:
+        """Why `device` cannot run this dtype or mode at all, if it cannot."""
+        return None
 
     def from_numpy(self, array: Array) -> Any:
         return array.copy()

@@ -9,6 +9,12 @@ from stepspec.reference.formats import Array, DType
 
 
 class Jax(Framework):
+    missing_kernel_words = ("not found for platform", "UNIMPLEMENTED")
+
+    def lacks(self, device: str, dtype: DType, mode: str) -> str | None:
+        emulated = dtype == "float64" and _device(device).platform.lower() in ("tpu", "metal")
+        return "this device has no IEEE float64" if emulated else None
+
     def find_device(self, device: str) -> str:
         return _name(_device(device))
 
@@ -44,7 +50,8 @@ class Jax(Framework):
 
 def _split(device: str) -> tuple[str, int]:
     platform, _, index = device.partition(":")
-    return platform, int(index or 0)
+    # Apple's plug-in registers its platform in capitals.
+    return platform.replace("metal", "METAL"), int(index or 0)
 
 
 def _device(device: str) -> Any:

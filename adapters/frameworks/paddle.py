@@ -9,6 +9,8 @@ from stepspec.reference.formats import Array, DType
 
 
 class Paddle(Framework):
+    missing_kernel_words = ("is not registered", "are not registered")
+
     def find_device(self, device: str) -> str:
         import paddle
 
@@ -23,7 +25,7 @@ class Paddle(Framework):
         import paddle
 
         before = paddle.get_device()
-        paddle.set_device(device)
+        paddle.set_device(device.replace("cuda", "gpu"))
         try:
             yield
         finally:
@@ -40,7 +42,7 @@ class Paddle(Framework):
         return _name(value) if isinstance(value, paddle.Tensor) else None
 
     def setup_source(self, device: str, dtype: DType) -> list[str]:
-        return ["import paddle", f"paddle.set_device({device!r})"]
+        return ["import paddle", f"paddle.set_device({device.replace('cuda', 'gpu')!r})"]
 
     def array_source(self, values: str, dtype: DType) -> str:
         return f"paddle.to_tensor(np.array({values}, np.{dtype}))"

@@ -7,15 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from stepspec.adapters.frameworks.base import Framework, MissingDeviceError
+from stepspec.adapters.frameworks.base import Framework, MissingDeviceError, kind_of
 from stepspec.reference.formats import Array, DType
 from stepspec.reference.parameters import Sparse
 
+_START_TPU = "tf.tpu.experimental.initialize_tpu_system(tf.distribute.cluster_resolver.TPUClusterResolver('local'))"
+
 
 class TensorFlow(Framework):
+    missing_kernel_words = ("No registered '", "Could not satisfy", "no supported kernel", "unsupported operations")
+
+    def lacks(self, device: str, dtype: DType, mode: str) -> str | None:
+        if kind_of(device) == "tpu" and (dtype == "float64" or not mode.endswith("xla")):
+            return "a TPU has no IEEE float64" if dtype == "float64" else "a TPU runs only what XLA has compiled"
+        return None
+
     def find_device(self, device: str) -> str:
         import tensorflow as tf
 
+        if kind_of(device) == "tpu" and tf.config.list_physical_devices("TPU"):
+            _start_tpu()
         # tf.device accepts a device that does not exist, and then runs on the cpu.
         present = [entry.name for entry in tf.config.list_logical_devices()]
         if _tensorflow_name(device) not in present:
@@ -29,10 +40,14 @@ class TensorFlow(Framework):
         # With its own frames filtered out of a traceback, TensorFlow's errors would pass for the adapter's.
         filtering = tf.debugging.is_traceback_filtering_enabled()
         tf.debugging.disable_traceback_filtering()
+        # Soft placement runs on the cpu, without a word, whatever the device has no kernel for.
+        soft = tf.config.get_soft_device_placement()
+        tf.config.set_soft_device_placement(soft and kind_of(device) == "cpu")
         try:
             with tf.device(_tensorflow_name(device)):
                 yield
         finally:
+            tf.config.set_soft_device_placement(soft)
             if filtering:
                 tf.debugging.enable_traceback_filtering()
 
@@ -59,7 +74,11 @@ class TensorFlow(Framework):
         return _name(value.device) if isinstance(value, tf.Tensor | tf.Variable | tf.IndexedSlices) else None
 
     def setup_source(self, device: str, dtype: DType) -> list[str]:
-        return ["import tensorflow as tf", f"tf.device({_tensorflow_name(device)!r}).__enter__()"]
+        if kind_of(device) == "cpu":
+            # Unlike entering a device, this leaves the runtime unstarted, so that the cpu can still be split.
+            return ["import tensorflow as tf", "tf.config.set_visible_devices([], 'GPU')"]
+        start = [_START_TPU] if kind_of(device) == "tpu" else []
+        return ["import tensorflow as tf", *start, f"tf.device({_tensorflow_name(device)!r}).__enter__()"]
 
     def array_source(self, values: str, dtype: DType) -> str:
         return f"tf.constant({values}, tf.{dtype})"
@@ -69,6 +88,16 @@ class TensorFlow(Framework):
 
     def dense_source(self, sparse: str) -> str:
         return f"tf.convert_to_tensor({sparse})"
+
+
+@cache
+def _start_tpu() -> None:
+    import tensorflow as tf
+
+    try:
+        tf.tpu.experimental.initialize_tpu_system(tf.distribute.cluster_resolver.TPUClusterResolver("local"))
+    except (tf.errors.OpError, ValueError, RuntimeError) as error:
+        raise MissingDeviceError(f"TensorFlow cannot start a TPU: {str(error).splitlines()[0][:120]}") from error
 
 
 def _tensorflow_name(device: str) -> str:

@@ -11,6 +11,27 @@ from stepspec.reference.parameters import Sparse
 
 
 class Torch(Framework):
+    missing_kernel_words = ("with arguments from the", "not currently implemented for the", "not implemented for '")
+
+    def lacks(self, device: str, dtype: DType, mode: str) -> str | None:
+        import torch
+        from torch.utils import _foreach_utils
+
+        kind = torch.device(_torch_name(device)).type
+        if kind == "cpu":
+            return None
+        # PyTorch's own lists of the devices that have these kernels.
+        if (
+            mode in ("foreach", "fused")
+            and kind not in getattr(_foreach_utils, f"_get_{mode}_kernels_supported_devices")()
+        ):
+            return f"PyTorch has no {mode} kernels for {kind}"
+        try:
+            held = torch.zeros(1, dtype=getattr(torch, dtype), device=_torch_name(device)).dtype
+        except (TypeError, RuntimeError) as error:
+            return f"{kind} has no {dtype}: {str(error).splitlines()[0][:120]}"
+        return None if held == getattr(torch, dtype) else f"{kind} stores {dtype} as {held}"
+
     def find_device(self, device: str) -> str:
         import torch
 

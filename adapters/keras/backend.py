@@ -34,11 +34,19 @@ def stepper(optimizer: Any, variables: list[Any], mode: str) -> Any:
                 variable.assign(value)
 
         return step
+    return compiled(lambda grads: optimizer.apply(grads, variables), mode)
+
+
+def compiled(function: Any, mode: str) -> Any:
     if mode.endswith("eager"):
-        return lambda grads: optimizer.apply(grads, variables)
+        return function
+    if mode == "jax-jit":
+        import jax
+
+        return jax.jit(function)
     import tensorflow as tf
 
-    return tf.function(lambda grads: optimizer.apply(grads, variables), autograph=False, jit_compile="xla" in mode)
+    return tf.function(function, autograph=False, jit_compile="xla" in mode)
 
 
 class Resumable:

@@ -1,15 +1,19 @@
 """Keras's `LossScaleOptimizer`."""
 
+from typing import Any
+
 import keras
 
 from stepspec.adapters import LossScaleSubject, ScalerConfig, ScalerVariant, Stepped, Tensor
-from stepspec.adapters.keras.backend import FRAMEWORK, Resumable, modes, stepper
+from stepspec.adapters.keras.backend import FRAMEWORK, Resumable, compiled, modes, stepper
 
 
 class Training(Resumable):
     def __init__(self, config: ScalerConfig, weights: list[Tensor], mode: str):
         self.variables = [keras.Variable(weight) for weight in weights]
         self.compile = lambda optimizer: stepper(optimizer, self.variables, mode)
+        self.unscaler: Any = None
+        self.execution = mode
         inner = keras.optimizers.SGD(1.0)
         self.start(keras.optimizers.LossScaleOptimizer(inner, config.initial_scale, config.growth_interval))
 
@@ -18,6 +22,13 @@ class Training(Resumable):
         seed = self.optimizer.scale_loss(1.0)
         self.apply([keras.ops.cast(keras.ops.cast(seed, g.dtype) * g, "float32") for g in grads])
         return Stepped([v.value * 1 for v in self.variables], self.optimizer.scale_loss(1.0))
+
+    def unscale(self, grads: list[Tensor]) -> Any:
+        if self.unscaler is None:
+            # The two parts of `apply` that the benchmarks time. No rule comes here.
+            unscale, check = self.optimizer._unscale_grads, self.optimizer.check_finite
+            self.unscaler = compiled(lambda grads: (unscale(grads, self.variables), check(grads)), self.execution)
+        return self.unscaler(grads)
 
 
 SUBJECTS = [

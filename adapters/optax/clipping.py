@@ -8,6 +8,7 @@ import jax
 import optax
 
 from stepspec.adapters import JAX, ClipConfig, Clipped, ClippingSubject, ClipVariant, Domain, Mode, Tensor, reuse
+from stepspec.adapters.sharding.jax import sharded
 
 MODES = (Mode("eager", effort=0.5), Mode("jit", compiled=True, effort=0.5))
 
@@ -35,7 +36,7 @@ def clipper(make: Callable[[ClipConfig], Any], config: ClipConfig, mode: str) ->
     def update(grads: list[Tensor], params: list[Tensor]) -> Any:
         return transformation.update(grads, transformation.init(params), params)[0]
 
-    return jax.jit(update) if mode == "jit" else update
+    return jax.jit(update) if mode.endswith("jit") else update
 
 
 def clip(
@@ -61,3 +62,4 @@ SUBJECTS = [
         domain=Domain(takes=("threshold", "weight_floor")),
     ),
 ]
+SUBJECTS += [sharded(subject) for subject in SUBJECTS[:2]]

@@ -1,11 +1,13 @@
 """TensorFlow's own loss scaler, which lives on in `tf.compat.v1`. That of `tf.keras` is the `keras` target's."""
 
 import tempfile
+from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
 
 from stepspec.adapters import TENSORFLOW, Domain, LossScaleSubject, ScalerConfig, Stepped, Tensor
+from stepspec.adapters.sharding.tensorflow import on_replicas, sharded
 from stepspec.adapters.tensorflow.modes import in_mode, modes
 
 
@@ -40,6 +42,16 @@ class Training:
             tf.train.Checkpoint(scale=self.scale).read(saved[1]).assert_consumed()
 
 
+class OnReplicas(Training):
+    def __init__(self, config: ScalerConfig, weights: list[Tensor], mode: str):
+        super().__init__(config, weights, mode)
+        self.apply = on_replicas(self.minimize)
+
+    def step(self, grads: list[Tensor]) -> Stepped:
+        self.apply(grads)
+        return Stepped(self.weights, self.scale())
+
+
 SUBJECTS = [
     LossScaleSubject(
         "tf.compat.v1.mixed_precision.DynamicLossScale",
@@ -53,3 +65,4 @@ SUBJECTS = [
         ),
     )
 ]
+SUBJECTS.append(sharded(replace(SUBJECTS[0], build=OnReplicas, dtypes=("float32",))))

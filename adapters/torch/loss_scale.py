@@ -1,5 +1,7 @@
 """PyTorch's `GradScaler`."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,27 +19,44 @@ from stepspec.adapters import (
 )
 
 
+def settings(config: ScalerConfig) -> dict[str, Any]:
+    return {
+        "init_scale": config.initial_scale,
+        "growth_interval": config.growth_interval,
+        "growth_factor": config.growth_factor,
+        "backoff_factor": config.backoff_factor,
+    }
+
+
+def grad_scaler(config: ScalerConfig, device: str) -> Any:
+    return torch.amp.GradScaler(device, **settings(config))
+
+
+def enabled(scaler: Any) -> Any:
+    if not scaler.is_enabled():
+        raise Unsupported("GradScaler switches itself off on this device")
+    return scaler
+
+
 class Training:
-    def __init__(self, config: ScalerConfig, weights: list[Tensor], mode: str):
+    def __init__(self, make: Callable[..., Any], config: ScalerConfig, weights: list[Tensor], mode: str):
         self.weights = [weight.requires_grad_() for weight in weights]
-        self.optimizer = torch.optim.SGD(self.weights, lr=1.0, foreach=mode == "foreach", fused=mode == "fused")
-        self.scaler = torch.amp.GradScaler(
-            weights[0].device.type,
-            init_scale=config.initial_scale,
-            growth_interval=config.growth_interval,
-            growth_factor=config.growth_factor,
-            backoff_factor=config.backoff_factor,
+        self.optimizer = torch.optim.SGD(
+            [{"params": self.weights}], lr=1.0, foreach=mode == "foreach", fused=mode == "fused"
         )
-        if not self.scaler.is_enabled():
-            raise Unsupported("GradScaler switches itself off on this device")
+        self.scaler = enabled(make(config, torch.empty(0).device.type))
 
     def step(self, grads: list[Tensor]) -> Stepped:
         self.optimizer.zero_grad()
-        loss = sum((w.to(g.dtype) * g).to(w.dtype).sum() for w, g in zip(self.weights, grads, strict=True))
+        terms = [(w.to(g.dtype) * g).to(w.dtype).sum() for w, g in zip(self.weights, grads, strict=True)]
+        # A pipeline's stage may have no weights.
+        loss = sum(terms) if terms else torch.zeros((), requires_grad=True)
         self.scaler.scale(loss).backward()
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        return Stepped([weight.detach() for weight in self.weights], self.scaler.get_scale())
+        return Stepped(
+            [weight.detach() for weight in self.weights], self.scaler.get_scale(), getattr(self.scaler, "skipped", None)
+        )
 
     def unscale(self, grads: list[Tensor]) -> tuple[list[Tensor], None]:
         for weight, grad in zip(self.weights, grads, strict=True):
@@ -57,7 +76,7 @@ class Training:
 SUBJECTS = [
     LossScaleSubject(
         "torch.amp.GradScaler",
-        Training,
+        partial(Training, grad_scaler),
         ScalerVariant(default_floor=None),
         framework=TORCH,
         modes=(Mode("eager", effort=0.5), Mode("foreach", effort=0.2), Mode("fused", effort=0.2)),

@@ -1,18 +1,16 @@
-"""Runs a noise-scale measurement on two real `torch.distributed` ranks, over gloo on the loopback interface."""
+"""Runs a noise-scale measurement on two real `torch.distributed` ranks."""
 
-import multiprocessing
-import os
-import sys
-import tempfile
 from collections.abc import Callable, Iterable
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any
 
 import torch
 
-from stepspec.adapters import MicroBatch, NoiseConfig, Reading, Tensor, Unsupported, reuse
+from stepspec.adapters import MicroBatch, NoiseConfig, Reading, Tensor
+from stepspec.adapters.sharding.ranks import on_ranks
 
-Measure = Callable[[NoiseConfig, list[list[MicroBatch]], str], Iterable[Reading]]
+Windows = list[list[MicroBatch]]
+Measure = Callable[[NoiseConfig, Windows, str], Iterable[Reading]]
 
 
 def model_for(grads: list[Tensor]) -> Any:
@@ -27,23 +25,15 @@ def model_for(grads: list[Tensor]) -> Any:
     return Model([torch.zeros_like(grad) for grad in grads])
 
 
-def join_on_loopback(store: Any, rank: int, size: int) -> None:
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=size)
+def moved(windows: Windows, device: Any) -> Windows:
+    return [[MicroBatch([grad.to(device) for grad in grads], size) for grads, size in window] for window in windows]
 
 
-def join_group(store: str, rank: int) -> None:
-    join_on_loopback(torch.distributed.FileStore(store, 2), rank, 2)
-
-
-@reuse
-def two_ranks() -> tuple[Any, list[ProcessPoolExecutor]]:
-    folder, spawn = tempfile.TemporaryDirectory(), multiprocessing.get_context("spawn")
-    return folder, [ProcessPoolExecutor(1, spawn, join_group, (f"{folder.name}/store", rank)) for rank in range(2)]
-
-
-def measure_share(measure: Measure, config: NoiseConfig, windows: list[list[MicroBatch]], mode: str) -> list[Reading]:
-    return list(measure(config, windows, mode))
+def measure_share(measure: Measure, config: NoiseConfig, mode: str, windows: Windows) -> list[Reading]:
+    readings = measure(config, moved(windows, torch.empty(0).device), mode)
+    return [
+        Reading._make([*(None if term is None else float(term) for term in each[:3]), each[3]]) for each in readings
+    ]
 
 
 def across_ranks(
@@ -52,10 +42,10 @@ def across_ranks(
     """Rank 0's readings, with each window dealt out between the ranks."""
     if config.replicas == 1:
         return measure(config, windows, mode)
-    if windows[0][0].grads[0].device.type != "cpu":
-        raise Unsupported("the adapter runs two ranks on the cpu alone")
-    _folder, ranks = two_ranks()
-    shares = [[window[rank::2] for window in windows] for rank in range(2)]
-    jobs = [rank.submit(measure_share, measure, config, share, mode) for rank, share in zip(ranks, shares, strict=True)]
-    readings = [job.result() for job in jobs]
-    return readings[0]
+    return on_each_rank(measure, [[window[rank::2] for window in windows] for rank in range(2)], config, mode)
+
+
+def on_each_rank(measure: Measure, shares: list[Windows], config: NoiseConfig, mode: str) -> list[Reading]:
+    kind, job = shares[0][0][0].grads[0].device.type, partial(measure_share, measure, config, mode)
+    readings: list[Reading] = on_ranks(kind, job, [(moved(share, "cpu"),) for share in shares])[0]
+    return readings

@@ -1,5 +1,5 @@
 """All of PyTorch's subjects."""
 
-from stepspec.adapters.torch import clipping, loss_scale, schedule, training
+from stepspec.adapters.torch import clipping, loss_scale, schedule, sharded, training
 
-SUBJECTS = [*clipping.SUBJECTS, *loss_scale.SUBJECTS, *schedule.SUBJECTS, *training.SUBJECTS]
+SUBJECTS = [*clipping.SUBJECTS, *loss_scale.SUBJECTS, *schedule.SUBJECTS, *training.SUBJECTS, *sharded.SUBJECTS]

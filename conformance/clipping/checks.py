@@ -20,39 +20,39 @@ Comparison = Callable[[Expected, Observed], Iterator[Mismatch]]
 
 
 def gradients(setting: ClipSetting, case: ClipCase) -> Iterator[Mismatch]:
-    return _run(setting, case, _elements)
+    return run(setting, case, _elements)
 
 
 def reported_norm(setting: ClipSetting, case: ClipCase) -> Iterator[Mismatch]:
-    return _run(setting, case, _norm)
+    return run(setting, case, _norm)
 
 
 def gradients_and_norm(setting: ClipSetting, case: ClipCase) -> Iterator[Mismatch]:
-    return _run(setting, case, _elements, _norm)
+    return run(setting, case, _elements, _norm)
 
 
 def dtypes(setting: ClipSetting, case: ClipCase) -> Iterator[Mismatch]:
-    return _run(setting, case, _dtypes)
+    return run(setting, case, _dtypes)
 
 
 def gradients_and_dtypes(setting: ClipSetting, case: ClipCase) -> Iterator[Mismatch]:
-    return _run(setting, case, _elements, _dtypes)
+    return run(setting, case, _elements, _dtypes)
 
 
 def no_gradient(setting: ClipSetting, case: ClipCase) -> Iterator[Mismatch]:
-    return _run(setting, case, _norm, may_raise=setting.rejected)
+    return run(setting, case, _norm, may_raise=setting.rejected)
 
 
 def negative_threshold(setting: ClipSetting, case: ClipCase) -> Iterator[Mismatch]:
-    return _run(setting, case, partial(_elements, bounds=between_zero_and_input), may_raise=setting.rejected)
+    return run(setting, case, partial(_elements, bounds=between_zero_and_input), may_raise=setting.rejected)
 
 
 def nonfinite(setting: ClipSetting, case: ClipCase) -> Iterator[Mismatch]:
     declares_raising = setting.subject.variant.nonfinite == "raise"
-    return _run(setting, case, _detectable, _spared_elements, may_raise=lambda error: declares_raising)
+    return run(setting, case, _detectable, _spared_elements, may_raise=lambda error: declares_raising)
 
 
-def _run(
+def run(
     setting: ClipSetting,
     case: ClipCase,
     *comparisons: Comparison,

@@ -41,6 +41,7 @@ def traits(setting: ClipSetting, case: ClipCase) -> set[str]:
         "no-gradient": not present,
         "empty": any(0 in leaf.dense_shape for leaf in present),
         "iterator": case.iterator,
+        "sharded": bool(case.config.placements),
         "scalar": any(leaf.dense_shape == () for leaf in present),
         # Whether these are flushed is left to the device.
         "subnormal": any(

@@ -3,7 +3,7 @@
 import math
 
 from stepspec.adapters import ClippingSubject
-from stepspec.conformance.clipping import checks, edges, strategies
+from stepspec.conformance.clipping import checks, edges, sharded, strategies
 from stepspec.conformance.clipping.case import ClipCase, describe, fit
 from stepspec.conformance.clipping.coverage import covers
 from stepspec.conformance.clipping.expected import FACTS
@@ -22,7 +22,13 @@ def _lacks_none(subject: ClippingSubject) -> str | None:
 
 _RULES = (
     _ClipRule(
-        "CLIP-RESULT", checks.gradients, edges.ordinary, strategies.ordinary, _ORDINARY, telling=("bfloat16", "float32")
+        "CLIP-RESULT",
+        checks.gradients,
+        edges.ordinary,
+        strategies.ordinary,
+        _ORDINARY,
+        telling=("bfloat16", "float32"),
+        ranks="any",
     ),
     _ClipRule(
         "CLIP-RETURNED-NORM",
@@ -193,6 +199,34 @@ _RULES = (
         lacks=lambda subject: None if subject.takes_iterator else "it takes no iterator of parameters",
         dtypes=_ONE_DTYPE,
         effort=0.1,
+    ),
+    _ClipRule(
+        "CLIP-SHARDING",
+        sharded.gradients_and_norm,
+        sharded.ordinary_edges,
+        sharded.anywhere(lambda setting: strategies.ordinary(setting) | strategies.norm_order(setting)),
+        covers("sharded", allowed=("order", "zero-gradient")),
+        ranks="several",
+    ),
+    _ClipRule(
+        "CLIP-SHARDED-RANGE",
+        sharded.gradients_and_norm,
+        sharded.half_range_edges,
+        sharded.anywhere(strategies.half_range),
+        covers("sharded", "range"),
+        dtypes=("float16",),
+        effort=0.5,
+        ranks="several",
+    ),
+    _ClipRule(
+        "CLIP-SHARDED-NONFINITE",
+        sharded.nonfinite,
+        sharded.nonfinite_edges,
+        sharded.anywhere(strategies.nonfinite),
+        covers("sharded", "nonfinite", allowed=("order",)),
+        dtypes=_ONE_DTYPE,
+        effort=0.5,
+        ranks="several",
     ),
 )
 

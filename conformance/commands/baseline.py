@@ -17,6 +17,7 @@ from stepspec.conformance.commands.options import (
     Areas,
     Device,
     DTypes,
+    Imports,
     Jobs,
     MaxMemory,
     Modes,
@@ -52,13 +53,14 @@ def baseline(
     jobs: Jobs = None,
     timeout: Timeout = DEFAULT_TIMEOUT,
     max_memory: MaxMemory = None,
+    imports: Imports = None,
 ) -> None:
     """Put today's failures on file, so that `run --baseline FILE` turns red for new ones alone."""
     selection = Selection(area or (), subject or (), rule or (), dtype or (), mode or ())
-    options = Options(selection, device, profile, seed, None, jobs, timeout, max_memory)
+    options = Options(selection, device, profile, seed, None, jobs, timeout, max_memory, tuple(imports or ()))
     chosen, console = targets.resolve(target or []), Console(highlight=False, soft_wrap=True)
     files.require_writable(output)
-    draft = _starting_draft(output, chosen)
+    draft = replace(_starting_draft(output, chosen), device=options.device)
     results = _file_new_failures(draft, chosen, options, console)
     draft.drop_what_now_passes(results)
     draft.record_passes(results)

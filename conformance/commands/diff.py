@@ -13,7 +13,13 @@ from stepspec.conformance.report import Report
 from stepspec.conformance.terminal import plain
 from stepspec.conformance.wording import acceptable_text, observed_text
 
-_STYLES = {"broke": "bold red", "no longer runs": "bold yellow", "fixed": "bold green", "newly runs": "bold"}
+_STYLES = {
+    "broke": "bold red",
+    "no longer runs": "bold yellow",
+    "falls back": "bold yellow",
+    "fixed": "bold green",
+    "newly runs": "bold",
+}
 
 
 def diff(
@@ -53,6 +59,8 @@ def _detail(change: Change) -> str:
     old, new = change.old, change.new
     if new is None:
         return f"was {old.verdict if old else 'absent'}, and is not in the new report"
+    if change.kind == "falls back":
+        return new.fallback or ""
     if new.failures:
         failure = min(new.failures, key=lambda each: each.known is not None)
         return f"{failure.what} gives {observed_text(failure)} (acceptable: {acceptable_text(failure)})"

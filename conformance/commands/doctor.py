@@ -6,7 +6,7 @@ from rich.text import Text
 
 from stepspec.conformance import targets
 from stepspec.conformance.codec import decode
-from stepspec.conformance.commands.options import Areas, Device, Subjects, Targets, Timeout
+from stepspec.conformance.commands.options import Areas, Device, Imports, Subjects, Targets, Timeout
 from stepspec.conformance.doctor.examine import Finding
 from stepspec.conformance.loading import SubjectInfo
 from stepspec.conformance.process import Lost, Worker
@@ -18,10 +18,15 @@ _STYLES = {"ok": "green", "mend": "bold red", "note": "yellow"}
 
 
 def doctor(
-    target: Targets = None, area: Areas = None, subject: Subjects = None, device: Device = "cpu", timeout: Timeout = 120
+    target: Targets = None,
+    area: Areas = None,
+    subject: Subjects = None,
+    device: Device = "cpu",
+    timeout: Timeout = 120,
+    imports: Imports = None,
 ) -> None:
     """Test an adapter itself, and say what to mend. Exit status: 0 nothing, 1 something, 2 it does not load."""
-    options = Options(Selection(area or (), subject or ()), device, timeout=timeout)
+    options = Options(Selection(area or (), subject or ()), device, timeout=timeout, imports=tuple(imports or ()))
     run = Run(targets.resolve(target or []), options)
     examined = run.each_subject(_examine)
     run.require_a_selection()

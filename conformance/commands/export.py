@@ -9,12 +9,10 @@ import typer
 from stepspec.conformance import files, report
 from stepspec.conformance.catalog import AREAS
 from stepspec.conformance.codec import encode
-from stepspec.conformance.commands.options import Areas
+from stepspec.conformance.commands.options import Areas, Output
 from stepspec.conformance.errors import choose
 from stepspec.conformance.schema import schema_of
 from stepspec.conformance.vectors import build, records
-
-Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")]
 
 
 def vectors(area: Areas = None, output: Output = None) -> None:

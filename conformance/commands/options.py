@@ -29,3 +29,8 @@ Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="The longest one
 MaxMemory = Annotated[
     float | None, typer.Option(metavar="GIB", help="The most that one worker may hold. Default: its share of 75%.")
 ]
+Imports = Annotated[
+    list[str] | None,
+    typer.Option("--import", metavar="MODULE", help="Import this first: a plug-in that registers a device. Repeats."),
+]
+Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")]

@@ -35,8 +35,9 @@ def report(
     on_overlap: Any = choose("overlap", overlap, get_args(Overlap))
     sources = read_all(reports)
     entries, texts = gather(sources, on_overlap), []
+    benchmarks = [each for source in sources for each in source.report.benchmarks]
     if markdown:
-        texts.append((markdown, markdowns.summary(entries)))
+        texts.append((markdown, markdowns.summary(entries, benchmarks)))
     if junit:
         texts.append((junit, junit_xml(entries)))
     if badge and badge.name:
@@ -51,8 +52,8 @@ def report(
         files.require_writable(path)
         taken.append(path)
     if html:
-        write_site(entries, html)
+        write_site(entries, html, benchmarks)
     for path, text in texts:
         files.rewrite_text(text, path)
     if not (html or texts):
-        typer.echo(markdowns.summary(entries).encode(), nl=False)
+        typer.echo(markdowns.summary(entries, benchmarks).encode(), nl=False)

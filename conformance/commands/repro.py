@@ -12,7 +12,9 @@ from stepspec.conformance.commands.options import (
     BaselineFile,
     Device,
     DTypes,
+    Imports,
     Modes,
+    Output,
     ProfileName,
     Rules,
     Seed,
@@ -36,9 +38,8 @@ def repro(
     profile: ProfileName = "default",
     seed: Seed = DEFAULT_SEED,
     baseline: BaselineFile = None,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
-    ] = None,
+    output: Output = None,
+    imports: Imports = None,
 ) -> None:
     """Write the first selected failure, a new one if there is one, as a script that needs only the library."""
     selection = Selection(area or (), subject or (), rule or (), dtype or (), mode or ())
@@ -49,7 +50,7 @@ def repro(
         results = report.read(Path(target)).results
     else:
         results = judge_with_progress(
-            targets.resolve([target]), Options(selection, device, profile, seed, baseline)
+            targets.resolve([target]), Options(selection, device, profile, seed, baseline, imports=tuple(imports or ()))
         ).results
     failing = [r for r in results if r.failures and selection.selects(r.area, r.subject, r.rule, r.dtype, r.mode)]
     if not failing:

@@ -13,6 +13,7 @@ from stepspec.conformance.commands.options import (
     BaselineFile,
     Device,
     DTypes,
+    Imports,
     Jobs,
     MaxMemory,
     Modes,
@@ -50,10 +51,11 @@ def run(
         bool, typer.Option("--verbose", "-v", help="Show known failures and unsupported results in full.")
     ] = False,
     max_memory: MaxMemory = None,
+    imports: Imports = None,
 ) -> None:
     """Hold libraries to the rules. Exit status: 0 nothing new, 1 a new MUST failure, 2 bad usage, 3 an error."""
     selection = Selection(area or (), subject or (), rule or (), dtype or (), mode or ())
-    options = Options(selection, device, profile, seed, baseline, jobs, timeout, max_memory)
+    options = Options(selection, device, profile, seed, baseline, jobs, timeout, max_memory, tuple(imports or ()))
     chosen = targets.resolve(target or [])
     if json is not None:
         files.require_not_an_input(json, [baseline, *(Path(each.source) for each in chosen)])

@@ -105,6 +105,15 @@ def abort(setting: ScalerSetting, case: ScalerCase) -> Iterator[Mismatch]:
     yield from run.exception()
 
 
+def any_rank(setting: ScalerSetting, case: ScalerCase) -> Iterator[Mismatch]:
+    run = _Run.of(setting, case)
+    yield from run.skips()
+    yield from run.flags()
+    yield from run.updates()
+    yield from run.scales(lambda step: True)
+    yield from run.exception()
+
+
 def resume(setting: ScalerSetting, case: ScalerCase) -> Iterator[Mismatch]:
     run, uninterrupted = _Run.of(setting, case), observe(setting, replace(case, resume_at=None))
     for step, expected in zip(run.trace.steps, uninterrupted.steps, strict=False):

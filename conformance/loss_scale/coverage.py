@@ -35,6 +35,10 @@ def abort(setting: ScalerSetting, case: ScalerCase) -> bool:
     return case.config.abort_scale is not None
 
 
+def any_rank(setting: ScalerSetting, case: ScalerCase) -> bool:
+    return bool(case.config.placements) and ordinary(setting, case)
+
+
 def resume(setting: ScalerSetting, case: ScalerCase) -> bool:
     return case.resume_at is not None and case.resume_at < len(case.each_step()) and _stays_in_range(case)
 

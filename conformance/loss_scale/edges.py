@@ -5,12 +5,14 @@ from dataclasses import replace
 
 from stepspec.adapters import ScalerConfig
 from stepspec.conformance.loss_scale.case import ScalerCase, ScalerSetting, Steps, finite, overflow
+from stepspec.reference.parameters import Placement
 
 Edges = dict[str, ScalerCase]
 
 SHORT = ScalerConfig(1024.0, growth_interval=3)
 UNEVEN = ScalerConfig(1000.0, growth_interval=2, growth_factor=2.7, backoff_factor=0.3)
 RANKED_SHAPES = ((), (9, 15), (1,))
+SHARDED_SHAPES = ((5, 3), (1,), (4,))
 
 
 def update(setting: ScalerSetting) -> Edges:
@@ -134,3 +136,22 @@ def abort(setting: ScalerSetting) -> Edges:
         return ScalerCase(config, (overflow(2), finite(), overflow(6)))
 
     return {"between two powers": streak(3.0), "a power of two": streak(4.0), "under a floor": streak(3.0, 8.0)}
+
+
+def any_rank(setting: ScalerSetting) -> Edges:
+    def seen_from(rank: int, position: int, *placements: Placement) -> ScalerCase:
+        history = (
+            finite(),
+            Steps(poison=math.inf, position=position),
+            finite(4),
+            Steps(poison=math.nan, position=position),
+        )
+        return ScalerCase(replace(SHORT, placements=placements, rank=rank), history, SHARDED_SHAPES)
+
+    return {
+        "on the last rank, seen from the first": seen_from(0, -1, "split"),
+        "on the first rank, seen from the last": seen_from(-1, 0, "split"),
+        "in a leaf whose other shards are empty": seen_from(-1, 15, "split"),
+        "in a later stage": seen_from(0, -1, "first", "first", "last"),
+        "beside a replicated leaf": seen_from(0, -1, "replicated", "split", "split"),
+    }

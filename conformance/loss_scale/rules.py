@@ -17,7 +17,9 @@ def _lacks_updates(subject: LossScaleSubject) -> str | None:
 
 
 _RULES = (
-    _ScaleRule("SCALE-UPDATE", checks.update, edges.update, strategies.ordinary, coverage.ordinary, _lacks_updates),
+    _ScaleRule(
+        "SCALE-UPDATE", checks.update, edges.update, strategies.ordinary, coverage.ordinary, _lacks_updates, ranks="any"
+    ),
     _ScaleRule("SCALE-SKIP", checks.skip, edges.skip, strategies.skip, coverage.ordinary, _lacks_updates),
     _ScaleRule("SCALE-BACKOFF", checks.backoff, edges.backoff, strategies.ordinary, coverage.ordinary, effort=0.5),
     _ScaleRule("SCALE-GROWTH", checks.growth, edges.growth, strategies.ordinary, coverage.ordinary, dtypes=_ONE_DTYPE),
@@ -86,6 +88,7 @@ _RULES = (
         coverage.default_bounds,
         dtypes=_ONE_DTYPE,
         effort=0.2,
+        ranks="any",
     ),
     _ScaleRule(
         "SCALE-CONFIGURED-CEILING",
@@ -118,6 +121,15 @@ _RULES = (
         lacks=needs("abort_scale", "abort scale to configure"),
         dtypes=_ONE_DTYPE,
         effort=0.3,
+    ),
+    _ScaleRule(
+        "SCALE-ANY-RANK",
+        checks.any_rank,
+        edges.any_rank,
+        strategies.any_rank,
+        coverage.any_rank,
+        _lacks_updates,
+        ranks="several",
     ),
 )
 

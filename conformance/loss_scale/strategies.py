@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from stepspec.adapters import ScalerConfig
 from stepspec.conformance.loss_scale.case import ScalerCase, ScalerSetting, Steps, finite, overflow
-from stepspec.conformance.loss_scale.edges import RANKED_SHAPES, SHORT, UNEVEN
+from stepspec.conformance.loss_scale.edges import RANKED_SHAPES, SHARDED_SHAPES, SHORT, UNEVEN
 
 Cases = st.SearchStrategy[ScalerCase]
 
@@ -82,6 +82,12 @@ def overflow_fraction(setting: ScalerSetting) -> Cases:
 def abort(setting: ScalerSetting) -> Cases:
     config = st.builds(replace, _CONFIGS, abort_scale=st.sampled_from([3.0, 8.0, 100.0]))
     return st.builds(ScalerCase, config, _HISTORIES.map(lambda history: (*history, overflow(16))))
+
+
+def any_rank(setting: ScalerSetting) -> Cases:
+    placements = st.sampled_from([("split",), ("first", "last", "last"), ("split", "replicated", "split")])
+    config = st.builds(replace, st.just(SHORT), placements=placements, rank=st.sampled_from([0, -1]))
+    return st.builds(ScalerCase, config, _HISTORIES, st.just(SHARDED_SHAPES))
 
 
 @st.composite

@@ -8,8 +8,8 @@ from typing import Literal, TypeAlias
 from stepspec.conformance.report import Report
 from stepspec.conformance.results import Failure, Key, Result
 
-Kind: TypeAlias = Literal["broke", "no longer runs", "fixed", "newly runs"]
-KINDS: tuple[Kind, ...] = ("broke", "no longer runs", "fixed", "newly runs")
+Kind: TypeAlias = Literal["broke", "no longer runs", "falls back", "fixed", "newly runs"]
+KINDS: tuple[Kind, ...] = ("broke", "no longer runs", "falls back", "fixed", "newly runs")
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,14 @@ def _kind(old: Result | None, new: Result | None) -> Kind | None:
         return None if old is not None and old.verdict == "error" else "broke"
     if not (old and new and ran and runs):
         return "no longer runs" if ran else "newly runs" if runs else None
+    unchanged: Kind | None = "falls back" if new.fallback and not old.fallback else None
     if new.verdict == "pass":
-        return "fixed" if old.verdict == "fail" else None
+        return unchanged or ("fixed" if old.verdict == "fail" else None)
     gained = (failure for failure in new.failures if not (failure.known or _is_among(failure, old.failures)))
-    return "broke" if old.verdict == "pass" or any(gained) else None
+    # On another device, a defect that the first did not show is a difference, on file or not.
+    causes = [{failure.known.id for failure in each.failures if failure.known} for each in (old, new)]
+    other_cause = old.device != new.device and old.known and bool(causes[1] - causes[0])
+    return "broke" if old.verdict == "pass" or any(gained) or other_cause else unchanged
 
 
 def _is_among(failure: Failure, earlier: tuple[Failure, ...]) -> bool:

@@ -18,6 +18,7 @@ from stepspec.conformance.report import Report
 from stepspec.conformance.results import Key, Result
 
 Overlap: TypeAlias = Literal["refuse", "separate", "last"]
+_LARGEST_BADGE = 4096
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def gather(sources: Sequence[Source], overlap: Overlap = "refuse") -> list[Entry
                     run = f"(report {number}, {source.path.name})"
                     entry = entries[*place, run] = Entry(*place, run)
             _add(entry, source, results)
-    if not entries:
+    if not entries and not any(source.report.benchmarks for source in sources):
         raise UsageError(f"there is no result in {', '.join(str(source.path) for source in sources)}")
     order = {name: index for index, name in enumerate(builtin_targets())}
     newest_first = sorted(entries.values(), key=lambda entry: _comparable(entry.version), reverse=True)
@@ -114,7 +115,10 @@ def version_of(report: Report, target: str) -> str:
 
 
 def _may_be_a_report(path: Path) -> bool:
-    return path.suffix.lower() == ".json" and not path.with_suffix(".svg").exists()
+    if path.suffix.lower() != ".json":
+        return False
+    beside_a_picture = path.with_suffix(".svg").exists() and path.is_file() and path.stat().st_size < _LARGEST_BADGE
+    return not (beside_a_picture and b'"schemaVersion"' in path.read_bytes())
 
 
 def _add(entry: Entry, source: Source, results: list[Result]) -> None:

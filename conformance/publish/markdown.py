@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from stepspec.conformance.errors import UsageError
+from stepspec.conformance.measurement import Measurement
+from stepspec.conformance.publish import timings
 from stepspec.conformance.publish.findings import Finding, findings
 from stepspec.conformance.publish.gather import Entry, areas_of
 from stepspec.conformance.publish.status import LEGEND, MARKS, WORDS, Tally, counted, status_of
@@ -19,7 +21,7 @@ _PART = re.compile(r"(<!-- stepspec:(\w+) -->\n).*?(<!-- /stepspec:\2 -->)", re.
 _PLAIN_WORDS = re.compile(r"[A-Za-z0-9][A-Za-z0-9 -]*")
 
 
-def summary(entries: Sequence[Entry]) -> str:
+def summary(entries: Sequence[Entry], benchmarks: Sequence[Measurement] = ()) -> str:
     """What is new comes before the matrix, so that it is the last thing to be cut."""
     counts = Counter(status_of(result) for entry in entries for result in entry.results)
     totals = ", ".join(f"{MARKS[status]} {WORDS[status]}: {counts[status]}" for status in MARKS)
@@ -33,8 +35,9 @@ def summary(entries: Sequence[Entry]) -> str:
         ),
         *_section("New failures", [_finding(each) for each in found if not each.example.failure.known]),
         *_section("Errors, regressions and mended failures", list(dict.fromkeys(_remarks(entries)))),
-        *_section("Rules by area", matrix(entries).splitlines(keepends=True)),
+        *_section("Rules by area", matrix(entries).splitlines(keepends=True) if entries else []),
         *_section("Known failures", [_finding(each) for each in found if each.example.failure.known]),
+        *_section("Benchmarks", list(_timings(benchmarks))),
     ]
     kept: list[str] = []
     room = MOST_BYTES - 200
@@ -128,8 +131,17 @@ def _finding(finding: Finding) -> str:
         f"{title}." + (f" {_prose(known.reason)}{link}" if known else ""),
         "Input: " + "; ".join(map(code, failure.input_text[:6])),
         f"For {_prose(failure.what)}: {code(observed_text(failure))}. Acceptable: {code(acceptable_text(failure))}",
+        *([f"Cured by {code(failure.drop_in)}"] if failure.drop_in else []),
     ]
     return "- " + "\n  - ".join(lines) + "\n"
+
+
+def _timings(benchmarks: Sequence[Measurement]) -> Iterator[str]:
+    for operation, tables in timings.tables_by_operation(benchmarks).items():
+        for table in tables:
+            rows = [[_words(f"{operation}: {table.title}"), *timings.COLUMNS], ["---", *["--:"] * len(timings.COLUMNS)]]
+            rows += [[_words(f"{row.subject} ({row.mode})"), *timings.cells(row)] for row in table.rows]
+            yield "".join(f"| {' | '.join(row)} |\n" for row in rows) + "\n"
 
 
 def _remarks(entries: Sequence[Entry]) -> Iterator[str]:

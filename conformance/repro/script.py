@@ -61,6 +61,7 @@ def _assemble(key: Key, setting: Setting[Any], config: Any, mismatch: Mismatch) 
     environment = [f"os.environ[{name!r}] = {os.environ[name]!r}" for name in subject.environment if name in os.environ]
     preamble = [
         *(["import os", *environment] if environment else []),
+        *(f"import {name}" for name in setting.imports),
         *sorted(imports, key=lambda line: (line.startswith("from "), line)),
         *(line for line in setup if not line.startswith("import ")),
     ]

@@ -1,14 +1,14 @@
 """Goes through an area's named edge cases as the reference's own variant, taking every parameter, would meet them."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from stepspec.adapters import EAGER, Domain, Subject
 from stepspec.conformance.catalog import AREAS, statement_of
 from stepspec.conformance.profiles import PROFILES
 from stepspec.conformance.setting import Setting
-from stepspec.conformance.vectors.records import config_of
+from stepspec.conformance.vectors.records import config_of, fields_of
 
 
 def never_called(*_: object) -> Any:
@@ -16,7 +16,7 @@ def never_called(*_: object) -> Any:
 
 
 def taking_everything(subject: Any) -> Any:
-    return replace(subject, domain=Domain(tuple(field.name for field in fields(subject.config_type))))
+    return replace(subject, domain=Domain(tuple(field.name for field in fields_of(subject.config_type))))
 
 
 def each_edge(subject: Subject, without: Collection[str] = ()) -> Iterator[tuple[Setting[Any], Any, dict[str, Any]]]:

@@ -1,7 +1,7 @@
 """The format of a file of vectors. These docstrings become the descriptions in its schema."""
 
 import struct
-from dataclasses import dataclass, fields
+from dataclasses import Field, dataclass, fields
 from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
@@ -171,8 +171,13 @@ def period_of(values: Array) -> Array:
     return flat
 
 
+def fields_of(config: Any) -> list[Field[Any]]:
+    """A vector is for one rank."""
+    return [field for field in fields(config) if field.name not in ("placements", "rank")]
+
+
 def config_of(config: Any) -> Config:
     def spelt(value: Any) -> Any:
         return list(map(spelt, value)) if isinstance(value, tuple) else bits(value) if type(value) is float else value
 
-    return {field.name: spelt(getattr(config, field.name)) for field in fields(config)}
+    return {field.name: spelt(getattr(config, field.name)) for field in fields_of(config)}

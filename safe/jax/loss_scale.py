@@ -66,7 +66,9 @@ def with_loss_scale(
 
         finite_steps = jnp.where(finite, state.finite_steps + 1, 0)
         grows = finite_steps >= growth_interval
-        scale = jnp.where(finite, jnp.where(grows, state.scale * growth_factor, state.scale), state.scale * backoff_factor)
+        scale = jnp.where(
+            finite, jnp.where(grows, state.scale * growth_factor, state.scale), state.scale * backoff_factor
+        )
         scale = jnp.clip(scale, floor, ceiling)
         return updates, LossScaleState(scale, jnp.where(grows, 0, finite_steps), ~finite, inner_state)
 

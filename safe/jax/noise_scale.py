@@ -65,4 +65,5 @@ class NoiseScaleMeter:
         mean = jax.tree_util.tree_map(lambda total: total / examples.astype(total.dtype), sums)
         squared_mean = sum_of_squares(jax.tree_util.tree_leaves(mean), examples.dtype)
         averages, reading = conclude(OPS, tally, squared_mean, loss_scale, state.averages, self.decay)
-        return mean, reading, NoiseScaleState(*jax.tree_util.tree_map(jnp.zeros_like, state[:2]), averages)
+        sums, tally = jax.tree_util.tree_map(jnp.zeros_like, (state.sums, state.tally))
+        return mean, reading, NoiseScaleState(sums, tally, averages)

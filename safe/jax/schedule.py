@@ -22,7 +22,7 @@ def warmup_decay(
 ) -> Callable[[Tensor], Tensor]:
     """The rate, in float32, as a function of the number of earlier updates.
 
-    `decay_steps` does not include the other phases, and any phase may be empty. After the last, the rate stays at `end`.
+    `decay_steps` does not include the other phases, and any phase may be empty. The rate then stays at `end`.
     """
     curve = Curve(peak, warmup_steps, decay_steps, stable_steps, start, end, shape, power)
     return lambda step: curve.rate(OPS, lambda count: count.astype(jnp.float32), jnp.asarray(step, jnp.int32))

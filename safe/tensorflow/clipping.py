@@ -45,14 +45,17 @@ def clip_by_global_norm(t_list: Iterable[Tensor], clip_norm: float | Tensor) -> 
     # Outside XLA each product is a pass of its own, so the second is made only where it is needed.
     scaled = tf.cond(
         factor < tiny,
-        lambda: [cast(leaf, dtype) * first * second for leaf in leaves],
+        # The minimum keeps the graph optimizer from multiplying the two factors first.
+        lambda: [tf.minimum(cast(leaf, dtype) * first, np.inf) * second for leaf in leaves],
         lambda: [cast(leaf, dtype) * factor for leaf in leaves],
     )
     products = iter(tf.nest.flatten(scaled))
 
     def like(grad: Tensor, original: Tensor) -> Tensor:
         values = cast(next(products), original.dtype)
-        return tf.IndexedSlices(values, grad.indices, grad.dense_shape) if isinstance(grad, tf.IndexedSlices) else values
+        return (
+            tf.IndexedSlices(values, grad.indices, grad.dense_shape) if isinstance(grad, tf.IndexedSlices) else values
+        )
 
     clipped = [None if grad is None else like(grad, original) for grad, original in zip(grads, given, strict=True)]
     return clipped, norm.unit * norm.count

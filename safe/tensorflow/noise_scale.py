@@ -65,7 +65,12 @@ class NoiseScaleMeter(tf.Module):  # type: ignore[misc]
         shares = [total * cast(1 / (examples * replicas), total.dtype) for total in sums]
         squared_mean = sum_of_squares(shares, examples.dtype) * replicas**2
         averages, reading = conclude(
-            OPS, tally, squared_mean, tf.cast(loss_scale, examples.dtype), Averages(*tf.unstack(self._averages)), self._decay
+            OPS,
+            tally,
+            squared_mean,
+            tf.cast(loss_scale, examples.dtype),
+            Averages(*tf.unstack(self._averages)),
+            self._decay,
         )
         self._averages.assign(tf.stack(averages))
         del sums

@@ -14,7 +14,7 @@ from stepspec.safe.tensorflow.operations import OPS, require_tensorflow_backend
 class WarmupDecay(keras.optimizers.schedules.LearningRateSchedule):  # type: ignore[misc]
     """The rate, in float32, as a function of the number of earlier updates.
 
-    `decay_steps` does not include the other phases, and any phase may be empty. After the last, the rate stays at `end`.
+    `decay_steps` does not include the other phases, and any phase may be empty. The rate then stays at `end`.
     """
 
     def __init__(

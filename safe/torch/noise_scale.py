@@ -9,7 +9,7 @@ from stepspec.safe.shared.arguments import require, require_count, require_decay
 from stepspec.safe.shared.noise import Averages, NoiseReading, Tally, conclude
 from stepspec.safe.shared.operations import Tensor
 from stepspec.safe.torch.operations import OPS, widest
-from stepspec.safe.torch.shards import as_list, batches_of, for_collective, global_norm, gradients_of, summed
+from stepspec.safe.torch.shards import Batch, as_list, batches_of, for_collective, global_norm, gradients_of, summed
 
 
 class NoiseScaleMeter:
@@ -33,43 +33,38 @@ class NoiseScaleMeter:
     def add(self, size: int = 1) -> None:
         """Take the gradients of `size` examples out of the parameters. Those of no examples are dropped."""
         require_count("size", size, 0)
+        present = [index for index, parameter in enumerate(self._parameters) if parameter.grad is not None]
+        owners = [self._parameters[index] for index in present]
         with torch.no_grad():
             if size:
-                square = self._squared_norm(gradients_of(self._parameters))
-                squares, examples, groups = self._tally
-                self._tally = Tally(squares + size * square, examples + size, groups + 1)
-            # Backwards, since the leaves that were read last are still in the cache.
-            for index in reversed(range(len(self._parameters))):
-                parameter, total = self._parameters[index], self._sums[index]
-                grad, parameter.grad = parameter.grad, None
-                if grad is None or not size:
-                    continue
-                if total is None:
-                    self._sums[index] = grad.to(torch.promote_types(grad.dtype, torch.float32)) * size
-                else:
-                    total.add_(grad, alpha=size)
+                grads, (squares, examples, groups) = gradients_of(owners), self._tally
+                self._tally = Tally(squares + size * self._squared_norm(batches_of(grads)), examples + size, groups + 1)
+                self._accumulate(present, grads, size)
+        for parameter in owners:
+            parameter.grad = None
 
     def finish(self, loss_scale: float | Tensor = 1.0) -> NoiseReading:
         """Give the parameters the window's mean gradient, still scaled by `loss_scale`, and start a new window."""
         if any(parameter.grad is not None for parameter in self._parameters):
-            raise RuntimeError("a parameter has a gradient that the meter has not seen; call add() after each backward()")
+            raise RuntimeError(
+                "a parameter has a gradient that the meter has not seen; call add() after each backward()"
+            )
         with torch.no_grad():
             if self._group is not None:
                 self._pool_replicas()
+            sums, self._sums = (
+                [None if total is None else summed(total) for total in self._sums],
+                [None] * len(self._sums),
+            )
             tally, self._tally = self._tally, Tally(*[self._zero] * 3)
-            examples = tally.examples.clamp(min=1)
-            present = [index for index, total in enumerate(self._sums) if total is not None]
-            for index in present:
-                self._sums[index] = summed(self._sums[index])
-            squared_mean = self._squared_norm([self._sums[index] for index in present]) / examples**2
-            for index in reversed(present):
-                parameter, total = self._parameters[index], self._sums[index]
-                assert total is not None
-                self._sums[index] = None
-                for batch in batches_of([total]):
-                    for leaf in batch.leaves:
-                        leaf.div_(examples.to(leaf.device))
-                parameter.grad = total.to(parameter.dtype)
+            batches, examples = batches_of(total for total in sums if total is not None), tally.examples.clamp(min=1)
+            squared_mean = self._squared_norm(batches) / examples**2
+            for batch in batches:
+                if batch.leaves:
+                    torch._foreach_mul_(batch.leaves[::-1], (1 / examples).to(batch.device, batch.dtype))
+            for parameter, total in zip(self._parameters, sums, strict=True):
+                if total is not None:
+                    parameter.grad = total if total.dtype == parameter.dtype else total.to(parameter.dtype)
             self._averages, reading = conclude(OPS, tally, squared_mean, loss_scale, self._averages, self._decay)
         return reading
 
@@ -80,8 +75,20 @@ class NoiseScaleMeter:
     def load_state_dict(self, state_dict: dict[str, float]) -> None:
         self._averages = Averages(*(self._zero + state_dict[name] for name in Averages._fields))
 
-    def _squared_norm(self, grads: list[Tensor]) -> Tensor:
-        norm = global_norm(batches_of(grads), 2.0)
+    def _accumulate(self, indices: list[int], grads: list[Tensor], size: int) -> None:
+        totals, terms = [], []
+        # Backwards, since the leaves that were read last are still in the cache.
+        for index, grad in zip(indices[::-1], grads[::-1], strict=True):
+            if (total := self._sums[index]) is None:
+                self._sums[index] = grad * size if grad.element_size() >= 4 else grad.float().mul_(size)
+            else:
+                totals.append(total)
+                terms.append(grad)
+        if totals:
+            torch._foreach_add_(totals, terms, alpha=size)
+
+    def _squared_norm(self, batches: list[Batch]) -> Tensor:
+        norm = global_norm(batches, 2.0)
         return ((norm.unit * norm.count) ** 2).to(self._zero)
 
     def _pool_replicas(self) -> None:

@@ -33,7 +33,7 @@ def warmup_decay(
 ) -> Callable[[Any], Any]:
     """The rate as a function of the number of earlier updates: a float for an int, and a tensor for a tensor.
 
-    `decay_steps` does not include the other phases, and any phase may be empty. After the last, the rate stays at `end`.
+    `decay_steps` does not include the other phases, and any phase may be empty. The rate then stays at `end`.
     """
     curve = Curve(peak, warmup_steps, decay_steps, stable_steps, start, end, shape, power)
 

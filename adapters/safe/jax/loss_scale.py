@@ -34,7 +34,9 @@ def stepper(config: ScalerConfig, mode: str) -> tuple[Any, Any, Any]:
         updates, state = optimizer.update(scaled_gradients(weights, grads, state.scale), state, weights)
         return optax.apply_updates(weights, updates), state
 
-    return optimizer.init, *(jax.jit(each) if mode == "jit" else each for each in (step, safe.unscale))
+    if mode.endswith("jit"):
+        return optimizer.init, jax.jit(step), jax.jit(safe.unscale)
+    return optimizer.init, step, safe.unscale
 
 
 class Training:

@@ -1,4 +1,4 @@
-"""The drop-in noise-scale meter. Replicas are an axis of `vmap`."""
+"""The drop-in noise-scale meter. Replicas are an axis of `vmap`, or of `shard_map`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,17 +7,19 @@ import jax
 import jax.numpy as jnp
 
 from stepspec.adapters import JAX, Domain, MicroBatch, Mode, NoiseConfig, NoiseScaleSubject, Reading, reuse
+from stepspec.adapters.sharding.jax import AXIS, mapped, mesh_of, seen_from, spread
 from stepspec.safe import jax as safe
 
 
 @reuse
-def functions(config: NoiseConfig, mode: str) -> tuple[Any, Any, Any]:
-    meter = safe.NoiseScaleMeter(config.decay, "replicas" if config.replicas > 1 else None)
-    init, add, finish = (
-        jax.vmap(each, axis_name="replicas") if config.replicas > 1 else each
-        for each in (meter.init, meter.add, meter.finish)
-    )
-    return (init, jax.jit(add, donate_argnums=0), jax.jit(finish, donate_argnums=0)) if mode == "jit" else (init, add, finish)
+def functions(config: NoiseConfig, mode: str) -> list[Any]:
+    meter = safe.NoiseScaleMeter(config.decay, AXIS if config.replicas > 1 else None)
+    steps: list[Any] = [meter.init, meter.add, meter.finish]
+    if config.replicas > 1 and mode == "sharded-jit":
+        return [mapped(jax.vmap(each), mesh_of(True, config.replicas)) for each in steps]
+    if config.replicas > 1:
+        steps = [jax.vmap(each, axis_name=AXIS) for each in steps]
+    return [steps[0], *(jax.jit(each, donate_argnums=0) for each in steps[1:])] if mode.endswith("jit") else steps
 
 
 def side_by_side(window: list[MicroBatch], replicas: int) -> list[Any]:
@@ -29,13 +31,14 @@ def measure(config: NoiseConfig, windows: list[list[MicroBatch]], mode: str) -> 
     init, add, finish = functions(config, mode)
     if config.replicas > 1:
         windows = [side_by_side(window, config.replicas) for window in windows]
+    elif mode == "sharded-jit":
+        windows = [[MicroBatch(spread(["split"], grads), size) for grads, size in window] for window in windows]
     state = init(windows[0][0].grads)
     for window in windows:
         for batch in window:
             state = add(state, batch.grads, batch.size)
         reading, state = finish(state)[1:]
-        if config.replicas > 1:
-            reading = jax.tree_util.tree_map(lambda each: each[-1], reading)
+        reading = jax.tree_util.tree_map(lambda each: seen_from(-1, each).ravel()[-1], reading)
         yield Reading(reading.scale, reading.signal, reading.noise, reading.status)
 
 
@@ -45,7 +48,12 @@ SUBJECTS = [
         measure,
         takes_sizes=True,
         framework=JAX,
-        modes=(Mode("eager", effort=0.2), Mode("jit", compiled=True, effort=0.3)),
+        modes=(
+            Mode("eager", effort=0.2),
+            Mode("jit", compiled=True, effort=0.3),
+            Mode("sharded-jit", compiled=True, effort=0.05),
+        ),
+        environment=("XLA_FLAGS",),
         domain=Domain(takes=("decay", "replicas")),
     )
 ]

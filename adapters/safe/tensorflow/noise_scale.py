@@ -1,10 +1,12 @@
 """The drop-in noise-scale meter."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import tensorflow as tf
 
-from stepspec.adapters import TENSORFLOW, Domain, MicroBatch, NoiseConfig, NoiseScaleSubject, Reading
+from stepspec.adapters import TENSORFLOW, Domain, MicroBatch, Mode, NoiseConfig, NoiseScaleSubject, Reading, Unsupported
+from stepspec.adapters.sharding.tensorflow import strategy_for
 from stepspec.adapters.tensorflow.modes import in_mode, modes
 from stepspec.safe import tensorflow as safe
 
@@ -19,13 +21,41 @@ def measure(config: NoiseConfig, windows: list[list[MicroBatch]], mode: str) -> 
         yield Reading(reading.scale, reading.signal, reading.noise, reading.status)
 
 
+def measure_mirrored(config: NoiseConfig, windows: list[list[MicroBatch]], mode: str) -> Iterator[Reading]:
+    strategy = strategy_for(True)
+    with strategy.scope():
+        meter = safe.NoiseScaleMeter(windows[0][0].grads, config.decay)
+    add, finish = (tf.function(partial(strategy.run, each), autograph=False) for each in (meter.add, meter.finish))
+    for window in windows:
+        for first in range(0, len(window), config.replicas):
+            # Any further replica has no examples.
+            turn = (
+                window[first : first + config.replicas]
+                + [MicroBatch(window[0].grads, 0)] * strategy.num_replicas_in_sync
+            )
+            dealt = [(batch.grads, tf.constant(batch.size)) for batch in turn]
+            add(
+                strategy.experimental_distribute_values_from_function(
+                    lambda it, dealt=dealt: dealt[it.replica_id_in_sync_group]
+                )
+            )
+        reading = strategy.experimental_local_results(finish()[1])[-1]
+        yield Reading(float(reading.scale), float(reading.signal), float(reading.noise), reading.status)
+
+
+def measure_anywhere(config: NoiseConfig, windows: list[list[MicroBatch]], mode: str) -> Iterator[Reading]:
+    if config.replicas > 1 and mode != "sharded":
+        raise Unsupported("replicas are run in the mode sharded")
+    return measure_mirrored(config, windows, mode) if mode == "sharded" else measure(config, windows, mode)
+
+
 SUBJECTS = [
     NoiseScaleSubject(
         "stepspec.safe.tensorflow.NoiseScaleMeter",
-        measure,
+        measure_anywhere,
         takes_sizes=True,
         framework=TENSORFLOW,
-        modes=modes(0.2, 0.02),
-        domain=Domain(takes=("decay",)),
+        modes=(*modes(0.2, 0.02), Mode("sharded", compiled=True, effort=0.02)),
+        domain=Domain(takes=("decay", "replicas")),
     )
 ]

@@ -1,14 +1,15 @@
 """The drop-in noise-scale meter."""
 
-from collections.abc import Iterator
-from functools import partial
+import contextlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 
 from stepspec.adapters import TORCH, Domain, MicroBatch, Mode, NoiseConfig, NoiseScaleSubject, Reading
 from stepspec.adapters.safe.torch.modes import in_mode
-from stepspec.adapters.torch.ranks import across_ranks, model_for
+from stepspec.adapters.sharding.torch_engines import under
+from stepspec.adapters.torch.ranks import across_ranks, model_for, on_each_rank
 from stepspec.safe import torch as safe
 
 
@@ -37,13 +38,41 @@ def measure(config: NoiseConfig, windows: list[list[MicroBatch]], mode: str) -> 
         yield Reading(reading.scale, reading.signal, reading.noise, reading.status)
 
 
+def measure_sharded(config: NoiseConfig, windows: list[list[MicroBatch]], mode: str) -> Iterator[Reading]:
+    """Replicas hold back DDP's averaging, and the meter does it. Without replicas, FSDP2 splits each gradient."""
+    model = under("ddp" if config.replicas > 1 else "fsdp2", [grad * 0 for grad in windows[0][0].grads])
+    group = torch.distributed.group.WORLD if config.replicas > 1 else None
+    meter = safe.NoiseScaleMeter(model.parameters(), config.decay, group=group)
+    for window in windows:
+        for batch in window:
+            with model.no_sync() if config.replicas > 1 else contextlib.nullcontext():
+                model(batch.grads).backward()
+            meter.add(batch.size)
+        reading = meter.finish()
+        model.zero_grad()
+        yield Reading(reading.scale, reading.signal, reading.noise, reading.status)
+
+
+def measure_anywhere(config: NoiseConfig, windows: list[list[MicroBatch]], mode: str) -> Iterable[Reading]:
+    if mode != "sharded":
+        return across_ranks(measure, config, windows, mode)
+    if config.replicas > 1:
+        return across_ranks(measure_sharded, config, windows, mode)
+    return on_each_rank(measure_sharded, [windows] * 2, config, mode)
+
+
 SUBJECTS = [
     NoiseScaleSubject(
         "stepspec.safe.torch.NoiseScaleMeter",
-        partial(across_ranks, measure),
+        measure_anywhere,
         takes_sizes=True,
         framework=TORCH,
-        modes=(Mode("eager"), Mode("backward", effort=0.3), Mode("compile", compiled=True, effort=0.02)),
+        modes=(
+            Mode("eager"),
+            Mode("backward", effort=0.3),
+            Mode("compile", compiled=True, effort=0.02),
+            Mode("sharded", effort=0.1),
+        ),
         domain=Domain(takes=("decay", "replicas"), bounds={"replicas": (1, 2)}),
     )
 ]

@@ -1,5 +1,12 @@
 """All the subjects of `stepspec.safe.torch`."""
 
-from stepspec.adapters.safe.torch import clipping, loss_scale, noise_scale, schedule, training
+from stepspec.adapters.safe.torch import clipping, loss_scale, noise_scale, schedule, sharded, training
 
-SUBJECTS = [*clipping.SUBJECTS, *loss_scale.SUBJECTS, *schedule.SUBJECTS, *noise_scale.SUBJECTS, *training.SUBJECTS]
+SUBJECTS = [
+    *clipping.SUBJECTS,
+    *loss_scale.SUBJECTS,
+    *schedule.SUBJECTS,
+    *noise_scale.SUBJECTS,
+    *training.SUBJECTS,
+    *sharded.SUBJECTS,
+]

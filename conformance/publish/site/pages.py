@@ -12,7 +12,8 @@ from markupsafe import Markup
 
 from stepspec.conformance import report
 from stepspec.conformance.catalog import AREAS, RULES, statement_of
-from stepspec.conformance.publish import status
+from stepspec.conformance.measurement import Measurement
+from stepspec.conformance.publish import status, timings
 from stepspec.conformance.publish.badge import Badge
 from stepspec.conformance.publish.findings import findings
 from stepspec.conformance.publish.gather import Entry, areas_of
@@ -24,10 +25,11 @@ from stepspec.conformance.wording import acceptable_text, observed_text, replay_
 _PACKAGE = "stepspec.conformance.publish.site"
 
 
-def site_files(entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
+def site_files(entries: Sequence[Entry], benchmarks: Sequence[Measurement] = ()) -> Iterator[tuple[str, str]]:
     """Each file's path and text."""
     environment, pages = _environment(entries), links.library_pages(entries)
     environment.globals["page_of"] = lambda entry: pages[id(entry)]
+    environment.globals["timings"] = timings.tables_by_operation(benchmarks)
 
     def page(path: str, template: str, **context: Any) -> tuple[str, str]:
         text = environment.get_template(f"{template}.html").render(root="../" * path.count("/"), path=path, **context)
@@ -40,13 +42,15 @@ def site_files(entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
     yield page("findings.html", "findings", findings=found)
     yield page("rules.html", "rules", by_rule=by_rule, unknown=[rule for rule in by_rule if rule not in RULES])
     yield page("variants.html", "variants", tables={area: tables.variant_table(entries, area) for area in AREAS})
+    if benchmarks:
+        yield page("benchmarks.html", "benchmarks", COLUMNS=timings.COLUMNS, cells=timings.cells)
     for entry in entries:
         path = pages[id(entry)]
         yield page(path, "library", entry=entry, rows=rows[id(entry)], findings=findings([entry]))
         yield from _badge_files(path.removesuffix(".html"), Badge.of([entry]))
     for rule in dict.fromkeys([*RULES, *by_rule]):
         yield page(links.rule_page(rule), "rule", rule=rule, rows=by_rule.get(rule, []))
-    for area in AREAS:
+    for area in (*AREAS, "devices"):
         yield page(f"spec/{area}.html", "spec", area=area, text=prose(area))
     yield from _badge_files("badge", Badge.of(entries))
     yield "report.schema.json", json.dumps(report.schema(), indent=1) + "\n"

@@ -5,14 +5,15 @@ from pathlib import Path
 
 from stepspec.conformance import files
 from stepspec.conformance.errors import UsageError
+from stepspec.conformance.measurement import Measurement
 from stepspec.conformance.publish.gather import Entry
 from stepspec.conformance.publish.site.pages import site_files
 
 _MANIFEST = ".stepspec-site"
 
 
-def write_site(entries: Sequence[Entry], folder: Path) -> None:
-    manifest, pages = folder / _MANIFEST, dict(site_files(entries))
+def write_site(entries: Sequence[Entry], folder: Path, benchmarks: Sequence[Measurement] = ()) -> None:
+    manifest, pages = folder / _MANIFEST, dict(site_files(entries, benchmarks))
     files.require_writable(manifest)
     earlier = set(files.read_text(manifest, "manifest", 16).splitlines() if manifest.exists() else [])
     for path in (folder / name for name, text in pages.items() if text and name not in earlier):

@@ -1,0 +1,1 @@
+"""Runs a subject on several ranks. The modules `torch`, `jax` and `tensorflow` each have a function `sharded`."""

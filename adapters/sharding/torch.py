@@ -1,0 +1,115 @@
+"""Runs a PyTorch subject on real `torch.distributed` ranks."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from stepspec.adapters import ClipConfig, Clipped, Mode, ScalerConfig, Stepped, Subject, Tensor
+from stepspec.adapters.sharding.layouts import sharded_copy
+from stepspec.adapters.sharding.ranks import on_ranks, rank_count
+from stepspec.adapters.sharding.torch_engines import under
+from stepspec.adapters.sharding.torch_tensors import for_the_host, my_share, my_stretch, reassembled, whole_number
+from stepspec.reference.parameters import Placement
+
+LAYOUTS: dict[str, tuple[Placement, ...]] = {
+    "dtensor": ("split", "replicated"),
+    "fsdp2": ("split",),
+    "ddp": ("split",),
+    "local": ("split",),
+    "pipeline": ("first", "last"),
+}
+_NEEDS = {"dtensor": ("torch.distributed.tensor.DTensor",), "fsdp2": ("torch.distributed.fsdp.fully_shard",)}
+# On a rank: the scaler of the case in hand.
+SCALER: list[Any] = []
+
+
+def sharded(subject: Subject, layout: str, effort: float = 0.3) -> Any:
+    """A copy of a clipper or a loss scaler whose adapter is called on every rank, with that rank's share.
+
+    The ranks are the default process group. Under the layouts "dtensor" and "fsdp2" a share is DTensors; under "local"
+    it is plain tensors that hold some rows of each leaf; and under "pipeline" it is some of the leaves, or none.
+    A scaler under "ddp" or "fsdp2" is built from the wrapped model in place of the weights. Each step's loss is
+    `model(grads)`, whose gradient the engine averages over the ranks, so SGD's rate is their number.
+    """
+    entries = {"build": lambda build: partial(OnEveryRank, layout, build)}
+    if layout != "ddp":
+        entries["clip"] = lambda clip: partial(clip_on_ranks, layout, clip)
+    made = sharded_copy(
+        subject,
+        layout,
+        LAYOUTS,
+        entries,
+        Mode(f"sharded-{layout}", effort=effort),
+        requires=(*subject.requires, *_NEEDS.get(layout, ())),
+    )
+    _require_portable(getattr(subject, "clip", None) or getattr(subject, "build", None))
+    return made
+
+
+def _require_portable(entry: Any) -> None:
+    """Ranks find a function by its name. The module may still be loading, so only the name is looked at."""
+    for part in (entry.func, *entry.args) if isinstance(entry, partial) else (entry,):
+        if isinstance(part, partial):
+            _require_portable(part)
+        elif "<" in getattr(part, "__qualname__", ""):
+            raise ValueError(f"{part.__qualname__} cannot reach a rank; define it at the top level of a module")
+
+
+def on_the_host(leaves: list[Tensor]) -> list[Tensor]:
+    return [leaf.cpu() for leaf in leaves]
+
+
+def clip_share(
+    layout: str, clip: Callable[..., Clipped], config: ClipConfig, grads: list[Tensor], weights: list[Tensor], mode: str
+) -> Any:
+    if layout == "fsdp2" and config.placements:
+        model = under(layout, weights)
+        model(my_share("local", (), grads)).backward()
+        weights = list(model.parameters())
+        grads = [weight.grad for weight in weights]
+    else:
+        kind = "dtensor" if layout == "fsdp2" else layout
+        grads, weights = (my_share(kind, config.placements, leaves) for leaves in (grads, weights))
+    clipped = clip(config, grads, weights, mode)
+    return list(map(for_the_host, clipped.grads)), whole_number(clipped.norm)
+
+
+def clip_on_ranks(
+    layout: str, clip: Callable[..., Clipped], config: ClipConfig, grads: list[Tensor], weights: list[Tensor], mode: str
+) -> Clipped:
+    job = partial(clip_share, layout, clip, config, on_the_host(grads), on_the_host(weights), mode)
+    shares, norms = zip(
+        *on_ranks(grads[0].device.type, job, [()] * (rank_count() if config.placements else 1)), strict=True
+    )
+    norm = norms[config.rank]
+    return Clipped(
+        reassembled(config.placements, config.rank, list(shares), grads), None if norm is None else float(norm)
+    )
+
+
+def build_share(layout: str, build: Callable[..., Any], config: ScalerConfig, weights: list[Tensor], mode: str) -> None:
+    given = under(layout, weights) if layout in ("ddp", "fsdp2") else my_share(layout, config.placements, weights)
+    SCALER[:] = [build(config, given, mode)]
+
+
+def step_share(layout: str, config: ScalerConfig, grads: list[Tensor]) -> Any:
+    stepped = SCALER[0].step(
+        my_stretch(grads) if layout in ("ddp", "fsdp2") else my_share(layout, config.placements, grads)
+    )
+    skipped = None if stepped.skipped is None else bool(whole_number(stepped.skipped))
+    return list(map(for_the_host, stepped.weights)), float(whole_number(stepped.scale)), skipped
+
+
+class OnEveryRank:
+    def __init__(self, layout: str, build: Callable[..., Any], config: ScalerConfig, weights: list[Tensor], mode: str):
+        self.call = partial(
+            on_ranks, weights[0].device.type, arguments=[()] * (rank_count() if config.placements else 1)
+        )
+        self.call(partial(build_share, layout, build, config, on_the_host(weights), mode))
+        self.step_share = partial(step_share, layout, config)
+        self.reassembled = partial(reassembled, () if layout == "ddp" else config.placements, config.rank)
+        self.rank = config.rank
+
+    def step(self, grads: list[Tensor]) -> Stepped:
+        shares, scales, skips = zip(*self.call(partial(self.step_share, on_the_host(grads))), strict=True)
+        return Stepped(self.reassembled(list(shares), grads), scales[self.rank], skips[self.rank])

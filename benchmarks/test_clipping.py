@@ -1,0 +1,28 @@
+"""Clipping by the global norm, where it does clip."""
+
+import numpy as np
+import pytest
+
+from bench import TWO_PASSES, Floor
+from stepspec.adapters import ClipConfig
+from stepspec.reference.clipping import clip_by_global_norm
+from workloads import gradient, size_in_bytes
+
+
+@pytest.mark.subjects("clipping", where=lambda subject: subject.kind == "global-norm")
+def test_clipping(workload, bench):
+    subject, mode, host = bench.entrant.subject, bench.entrant.mode.name, gradient(workload, bench.dtype)
+    if (config := subject.domain.fit(ClipConfig())) is None:
+        pytest.skip("its domain has no threshold near 1")
+    grads, weights = bench.put(host), bench.put(map(np.zeros_like, host))
+    expected = clip_by_global_norm(host, config.threshold, config.order, subject.variant.eps)
+    measurement = bench.measure(
+        "clipping",
+        workload.name,
+        lambda fresh: subject.clip(config, fresh, weights, mode),
+        lambda clipped: bench.departure(clipped.grads, expected),
+        prepare=lambda: bench.kernels.copy(grads),
+        floor=Floor(TWO_PASSES, bench.kernels.read_and_scale),
+        moved_bytes=3 * size_in_bytes(host),
+    )
+    bench.record(measurement)
