@@ -23,7 +23,7 @@ _LACKED_BY_FUNCTIONS = (
     "SCHED-FROZEN-GROUP",
     "SCHED-RESUME-FROM-STEP",
 )
-_LACKED = {
+LACKED = {
     "torch": (*_LACKED_BY_ALL, "STEP-COUNTER"),
     "jax": (*_LACKED_BY_ALL, *_LACKED_BY_FUNCTIONS, "CLIP-RETURNED-NORM", "CLIP-SPARSE", "STEP-COUNTER"),
     "tensorflow": (*_LACKED_BY_ALL, *_LACKED_BY_FUNCTIONS, "STEP-SKIP-REPORTED", "CLIP-SHARDED-RANGE"),
@@ -35,7 +35,7 @@ _OWN_LOOPS = ("torch.", "optax.", "keras.", "flax.", "jmp.")
 
 def drop_in_for(subject: Subject, rule: str) -> str | None:
     module = _MODULES.get(subject.framework)
-    if module is None or rule in _LACKED[module] or subject.name.startswith("stepspec.safe."):
+    if module is None or rule in LACKED[module] or subject.name.startswith("stepspec.safe."):
         return None
     other_job = (
         (isinstance(subject, ClippingSubject) and subject.kind != "global-norm")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from stepspec.adapters.frameworks import kind_of
 from stepspec.conformance import baseline as baselines
 from stepspec.conformance.errors import UsageError, choose, near_miss
 from stepspec.conformance.loading import Description, SubjectInfo
@@ -58,7 +59,8 @@ class Run:
             )
             for target in targets
         }
-        jobs = options.jobs or _default_jobs()
+        # One process at a time can hold a TPU.
+        jobs = options.jobs or (1 if kind_of(options.device) == "tpu" else _default_jobs())
         self._pool = Pool(self._assignments, jobs, Limits(options.timeout, options.max_memory or default_limit(jobs)))
         self.descriptions: dict[str, Description] = {}
         self.plan: dict[str, list[Key]] = {}

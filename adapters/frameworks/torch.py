@@ -53,7 +53,8 @@ class Torch(Framework):
         import torch
 
         if array.dtype.name == "bfloat16":
-            return torch.tensor(array.view(np.int16)).view(torch.bfloat16)
+            # Viewed on the host, since not every device can reinterpret its memory.
+            return torch.tensor(array.view(np.int16), device="cpu").view(torch.bfloat16).to(torch.empty(0).device)
         return torch.tensor(array)
 
     def from_sparse(self, sparse: Sparse) -> Any:

@@ -4,14 +4,13 @@ import tempfile
 import tomllib
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
 
 from stepspec.conformance import baseline as baselines
 from stepspec.conformance import files, targets, terminal
-from stepspec.conformance.baseline_update import Draft
 from stepspec.conformance.codec import decode
 from stepspec.conformance.commands.options import (
     Areas,
@@ -32,6 +31,9 @@ from stepspec.conformance.commands.progress import INTERRUPTED, judge_with_progr
 from stepspec.conformance.results import Key, Result
 from stepspec.conformance.runner import DEFAULT_SEED, DEFAULT_TIMEOUT, Options
 from stepspec.conformance.selection import Selection
+
+if TYPE_CHECKING:
+    from stepspec.conformance.baseline_update import Draft
 
 # A search stops at its first new failure, so those results are judged again, to find what lay behind it.
 _MOST_ROUNDS = 12
@@ -77,8 +79,11 @@ def baseline(
     console.print(terminal.plain(f"Wrote {output}. Failures on file: {count}.{advice}"))
 
 
-def _starting_draft(output: Path, chosen: list[targets.Target]) -> Draft:
+def _starting_draft(output: Path, chosen: list[targets.Target]) -> "Draft":
     """A new baseline for a built-in target starts from the shipped list, with its reasons."""
+    # Here, so that every other command runs on a machine that has no tomlkit.
+    from stepspec.conformance.baseline_update import Draft
+
     shipped = [baselines.shipped_file(target.name) for target in chosen if target.built_in]
     sources = [output] if output.exists() else shipped
     for source in sources:
@@ -86,7 +91,9 @@ def _starting_draft(output: Path, chosen: list[targets.Target]) -> Draft:
     return Draft.of([files.read_text(source, "baseline", baselines.LARGEST_MEBIBYTES) for source in sources])
 
 
-def _file_new_failures(draft: Draft, chosen: list[targets.Target], options: Options, console: Console) -> list[Result]:
+def _file_new_failures(
+    draft: "Draft", chosen: list[targets.Target], options: Options, console: Console
+) -> list[Result]:
     results: dict[tuple[str, Key], Result] = {}
     unsettled = None
     with tempfile.TemporaryDirectory() as folder:

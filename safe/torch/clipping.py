@@ -40,8 +40,9 @@ def clip_grad_norm_(
         for batch in batches:
             if batch.leaves:
                 _multiply(batch, *(factor.to(batch.device) for factor in factors))
-        wide = any(batch.dtype == torch.float64 for batch in batches)
-        return (norm.unit * norm.count).to(torch.float64 if wide else torch.float32)
+        # A rank with no gradients cannot know the others' dtype.
+        wide = any(batch.dtype == torch.float64 for batch in batches) or (group is not None and not batches)
+        return (norm.unit * norm.count).to(norm.count.dtype if wide else torch.float32)
 
 
 def _multiply(batch: Batch, first: Tensor, second: Tensor) -> None:

@@ -69,7 +69,7 @@ def global_norm(batches: Sequence[Batch], order: float, group: Any = None) -> No
         for holders in batch.groups:
             norm = _across(holders, norm, order)
         norms.append(norm)
-    norm = combined(norms, order) if norms else zero_norm(torch.device("cpu"))
+    norm = combined(norms, order) if norms else zero_norm(torch.empty(0).device)
     return norm if group is None else _across(group, norm, order)
 
 

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepspec.reference import clipping
+from stepspec.reference.blocks import BLOCK
 from stepspec.reference.formats import DTYPES, format_of
 from stepspec.reference.parameters import Sparse
 from stepspec.reference.rounding import round_to
@@ -149,3 +150,26 @@ def test_many_half_precision_leaves_and_a_huge_one():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("order", [1.0, 2.0, 3.0, math.inf])
+@pytest.mark.parametrize(
+    ("dtype", "size"), [("float16", 100.0), ("bfloat16", 1e30), ("float32", 1e-30), ("float64", 1e300)]
+)
+def test_a_gradient_of_many_blocks_is_clipped_as_one_vector(dtype, size, order):
+    value, shapes = float(round_to(size, dtype)), [(BLOCK - 1,), (), (0,), (3, BLOCK // 2), (BLOCK + 5,)]
+    grads = [round_to(np.full(shape, value), dtype).T for shape in shapes]
+    grads[-1][-1] = -2 * value
+    count = sum(grad.size for grad in grads)
+    relative = 2 if order == math.inf else (count - 1 + 2**order) ** (1 / order)
+    clipped = clipping.clip_by_global_norm(grads, value, order)
+    assert [leaf.shape for leaf in clipped] == [grad.shape for grad in grads]
+    flat = np.concatenate([leaf.astype(np.float64).ravel() for leaf in clipped])
+    expected = round_to([-2 * value / relative, value / relative], dtype).astype(np.float64)
+    assert np.unique(flat) == pytest.approx(expected, rel=1e-15, abs=0)
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+def test_a_bad_element_in_a_later_block_spoils_the_first(bad):
+    grads = [np.ones(BLOCK, np.float32), np.full(BLOCK, bad, np.float32)]
+    assert np.isnan(clipping.clip_by_global_norm(grads, 1.0)[0]).all()

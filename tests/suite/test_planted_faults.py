@@ -2,11 +2,11 @@
 
 import pytest
 
-from miniatures import clipping, loss_scale, noise_scale, schedule, training
+from miniatures import clipping, loss_scale, noise_scale, schedule, sharding, training
 from stepspec.conformance.catalog import AREAS, RULES
 from support import WITHOUT_STEPSPEC, judge, python
 
-MINIATURES = (clipping, loss_scale, schedule, noise_scale, training)
+MINIATURES = (clipping, loss_scale, schedule, noise_scale, training, sharding)
 FAULTS = [
     pytest.param(module.subject(fault, **options), rule, dtype, id=f"{rule}: {fault or options}")
     for module in MINIATURES
@@ -16,7 +16,8 @@ CORRECT = [subject for module in MINIATURES for subject in module.CORRECT]
 
 
 def results_of(subject, dtype, profile="default"):
-    return [judge(subject, rule.id, dtype, profile) for rule in AREAS[subject.area].rules if dtype in rule.dtypes]
+    rules = (rule for rule in AREAS[subject.area].rules if rule.is_for("placements" in subject.domain.named))
+    return [judge(subject, rule.id, dtype, profile) for rule in rules if dtype in rule.dtypes]
 
 
 def test_every_rule_has_a_planted_fault():
@@ -70,6 +71,8 @@ def test_every_rule_is_passed_by_some_correct_implementation():
         (schedule.subject("saves no step"), "SCHED-RESUME"),
         (schedule.subject("no warmup stays at the start"), "SCHED-EMPTY-PHASE"),
         (noise_scale.subject("averages an overflow"), "NOISE-NONFINITE"),
+        (sharding.subject("counts a replicated leaf on each rank"), "CLIP-SHARDING"),
+        (sharding.subject("skips on its own overflow alone", "loss-scale"), "SCALE-ANY-RANK"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -1,0 +1,61 @@
+"""What holds of all three sets of drop-ins."""
+
+import re
+
+import pytest
+
+from stepspec.conformance.catalog import RULES
+from stepspec.conformance.drop_ins import LACKED
+from support import TESTS, python
+
+FRAMEWORKS = ("torch", "jax", "tensorflow")
+each_framework = pytest.mark.parametrize(
+    "framework", [pytest.param(name, marks=pytest.mark.target(f"safe-{name}")) for name in FRAMEWORKS]
+)
+
+
+@each_framework
+def test_they_pass_every_rule_that_they_are_said_to_cure(reports, framework):
+    results = reports(f"safe-{framework}").results
+    assert {result.verdict for result in results} == {"pass", "unsupported"}
+    assert set(RULES) - {result.rule for result in results if result.verdict == "pass"} <= set(LACKED[framework])
+
+
+@each_framework
+def test_they_need_their_framework_alone(framework):
+    program = f"import sys, stepspec.safe.{framework}; print(*sys.modules)"
+    modules = python("-P", "-c", program).stdout.split()
+    assert {name.split(".")[1] for name in modules if name.startswith("stepspec.")} == {"safe"}
+
+
+@pytest.mark.parametrize(
+    ("target", "rule", "subject", "drop_in"),
+    [
+        pytest.param(*row, marks=pytest.mark.target(row[0]))
+        for row in [
+            ("torch", "SCALE-FLOOR", "GradScaler", "stepspec.safe.torch.GradScaler"),
+            ("torch", "CLIP-HALF-RANGE", "clip_grad_value_", None),
+            ("optax", "CLIP-HALF-RANGE", "clip_by_global_norm", "stepspec.safe.jax.clip_by_global_norm"),
+            ("tensorflow", "CLIP-SPARSE", "clip_by_global_norm", "stepspec.safe.tensorflow.clip_by_global_norm"),
+        ]
+    ],
+)
+def test_a_failure_names_its_cure_only_if_there_is_one(reports, target, rule, subject, drop_in):
+    results = [r for r in reports(target).results if r.rule == rule and r.subject.endswith(subject)]
+    assert {failure.drop_in for result in results for failure in result.failures} == {drop_in}
+
+
+@pytest.mark.parametrize(
+    ("framework", "stock_ends"),
+    [
+        pytest.param("torch", "loss scale 0, weights NaN", marks=pytest.mark.target("safe-torch")),
+        pytest.param("jax", "loss scale 1.17549e-38, weights finite", marks=pytest.mark.target("safe-jax")),
+    ],
+)
+def test_the_example_trains_through_the_burst(framework, stock_ends, tmp_path):
+    script = TESTS.parent / "examples" / "float16" / f"train_{framework}.py"
+    outcome = python("-B", script, tmp_path / "plot.png", OMP_NUM_THREADS="1")
+    safe, stock = map(float, re.findall(r"accuracy ([\d.]+)", outcome.stdout))
+    assert (safe > 0.9, stock < 0.6) == (True, True)
+    assert outcome.stdout.strip().endswith(stock_ends)
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

@@ -1,0 +1,94 @@
+"""What the rules do not ask of the PyTorch drop-ins."""
+
+import io
+import math
+
+import pytest
+
+pytestmark = pytest.mark.target("safe-torch")
+torch = pytest.importorskip("torch")
+safe = pytest.importorskip("stepspec.safe.torch")
+
+
+def with_gradient(grad):
+    parameter = torch.zeros_like(grad, requires_grad=True)
+    parameter.grad = grad
+    return parameter
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_a_long_leaf_that_is_not_contiguous_is_clipped_in_place(dtype):
+    grad = torch.full((1031, 517), 3.0, dtype=dtype).t()
+    norm = safe.clip_grad_norm_(with_gradient(grad), 100.0)
+    assert float(norm) == pytest.approx(3 * math.sqrt(grad.numel()), rel=1e-6)
+    assert grad.unique().tolist() == pytest.approx([100 / math.sqrt(grad.numel())], rel=2 * torch.finfo(dtype).eps)
+
+
+def test_a_refusal_leaves_the_gradients_alone():
+    parameters = [with_gradient(torch.tensor([3.0])), with_gradient(torch.tensor([math.inf]))]
+    with pytest.raises(RuntimeError, match="NaN or an infinity"):
+        safe.clip_grad_norm_(parameters, 1.0, error_if_nonfinite=True)
+    assert parameters[0].grad.item() == 3
+
+
+def test_a_checkpoint_whose_scale_had_collapsed_comes_back_at_the_floor():
+    scaler = safe.GradScaler("cpu", min_scale=8.0)
+    scaler.load_state_dict(torch.amp.GradScaler("cpu").state_dict() | {"scale": 0.0})
+    stock = torch.amp.GradScaler("cpu")
+    stock.load_state_dict(scaler.state_dict())
+    assert stock.get_scale() == 8
+
+
+def test_a_gradient_that_overflows_only_when_unscaled_is_skipped():
+    weight, scaler = with_gradient(torch.tensor([3e38])), safe.GradScaler("cpu", 0.25)
+    scaler.scale(torch.zeros(()))
+    scaler.step(torch.optim.SGD([weight], 1.0))
+    scaler.update()
+    assert (weight.item(), scaler.skipped) == (0, True)
+
+
+def test_the_scaler_runs_inside_a_compiled_step():
+    weight, scaler = torch.zeros(2, requires_grad=True), safe.GradScaler("cpu", 4.0, min_scale=2.0)
+    optimizer = torch.optim.SGD([weight], 1.0)
+
+    @torch.compile(backend="aot_eager")
+    def step(grad):
+        optimizer.zero_grad()
+        scaler.scale((weight * grad).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+    for value in (math.inf, math.inf, math.inf, 1.0):
+        step(torch.full((2,), value))
+    assert (weight.tolist(), scaler.get_scale()) == ([-1, -1], 2)
+
+
+def test_the_scheduler_survives_a_weights_only_load():
+    def build():
+        return safe.WarmupDecayLR(torch.optim.SGD([torch.zeros(1)], 2.0), 4, 8)
+
+    first, file = build(), io.BytesIO()
+    first.optimizer.step()
+    first.step()
+    torch.save(first.state_dict(), file)
+    second = build()
+    second.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    assert second.optimizer.param_groups[0]["lr"] == 0.5
+
+
+def test_the_meter_takes_the_loss_scale_out_and_leaves_unused_parameters_alone():
+    used, unused = torch.zeros(1, requires_grad=True), torch.zeros(1, requires_grad=True)
+    meter = safe.NoiseScaleMeter([used, unused])
+    for value in (1.0, 3.0):
+        (used * value * 1024).sum().backward()
+        meter.add()
+    reading = meter.finish(1024.0)
+    assert (reading.status, float(reading.signal), float(reading.noise)) == ("ok", pytest.approx(3), pytest.approx(2))
+    assert (used.grad.item(), unused.grad) == (2048, None)
+
+
+def test_the_meter_refuses_to_lose_a_gradient():
+    weight = with_gradient(torch.ones(1))
+    with pytest.raises(RuntimeError, match="call add"):
+        safe.NoiseScaleMeter(weight).finish()
+    assert weight.grad.item() == 1

@@ -1,0 +1,54 @@
+"""The benchmarks on a user's own target, and their way to the site. Nothing here asserts a time."""
+
+import json
+
+import jsonschema
+import pytest
+
+from stepspec.conformance import report
+from support import HOSTILE, TESTS, python, stepspec
+
+ADAPTER = """
+from dataclasses import replace
+from miniatures import clipping, loss_scale, noise_scale, schedule
+SUBJECTS = [
+    clipping.subject(), replace(clipping.subject(kind="tensor-norm"), kind="global-norm", name="wrong"),
+    loss_scale.subject(), schedule.subject(), noise_scale.subject(),
+]
+"""
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bench")
+    (folder / "mine.py").write_text(ADAPTER)
+    options = ["--target=mine.py", "--workload=small-leaves-tenth", "--rounds=2", "--report=bench.json"]
+    outcome = python("-B", "-m", "pytest", TESTS.parent / "benchmarks", *options, cwd=folder, PYTHONPATH=str(TESTS))
+    return outcome, folder / "bench.json"
+
+
+def test_each_operation_is_timed_and_a_wrong_result_fails(run):
+    outcome, path = run
+    measured = report.read(path).benchmarks
+    assert (outcome.returncode, "1 failed" in outcome.stdout) == (1, True), outcome.stdout
+    assert [each.subject for each in measured if not each.agrees] == ["wrong"]
+    assert {each.operation for each in measured} == {
+        "clipping", "a scaler's whole step", "a schedule step", "a window of the noise scale",
+    }  # fmt: skip
+    assert all(each.ratio and each.gigabytes_per_second for each in measured if each.operation == "clipping")
+    jsonschema.validate(json.loads(path.read_text()), report.schema())
+
+
+def test_they_reach_the_site_and_the_summary_as_text(run, tmp_path):
+    data = json.loads(run[1].read_text())
+    data["benchmarks"][0] |= dict.fromkeys(("subject", "operation", "workload", "floor", "mode"), HOSTILE)
+    (tmp_path / "bench.json").write_text(json.dumps(data))
+    outcome = stepspec("report", "bench.json", "--html", "site", "--markdown", "s.md", "--badge", "b.svg", cwd=tmp_path)
+    page = (tmp_path / "site" / "benchmarks.html").read_text()
+    assert outcome.returncode == 0, outcome.stderr
+    assert (page.count("<rect"), "<img" in page) == (
+        sum(bool(each["floor_seconds"]) for each in data["benchmarks"]),
+        False,
+    )
+    assert 'href="benchmarks.html"' in (tmp_path / "site" / "index.html").read_text()
+    assert "(wrong)" in (tmp_path / "s.md").read_text()
