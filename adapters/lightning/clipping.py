@@ -11,12 +11,16 @@ from stepspec.adapters.lightning.fabric import fabric_for
 from stepspec.adapters.lightning.package import FABRIC_NAME, PYTORCH_NAME, pl
 
 
+def plugin() -> Any:
+    return (getattr(pl.plugins, "Precision", None) or pl.plugins.PrecisionPlugin)()
+
+
 def plugin_by_norm(config: ClipConfig, model: Any, optimizer: Any) -> Any:
-    return pl.plugins.Precision().clip_gradients(optimizer, config.threshold, pl.utilities.GradClipAlgorithmType.NORM)
+    return plugin().clip_gradients(optimizer, config.threshold, pl.utilities.GradClipAlgorithmType.NORM)
 
 
 def plugin_by_value(config: ClipConfig, model: Any, optimizer: Any) -> Any:
-    return pl.plugins.Precision().clip_gradients(optimizer, config.threshold, pl.utilities.GradClipAlgorithmType.VALUE)
+    return plugin().clip_gradients(optimizer, config.threshold, pl.utilities.GradClipAlgorithmType.VALUE)
 
 
 def fabric_by_norm(config: ClipConfig, model: Any, optimizer: Any) -> Any:
@@ -41,7 +45,7 @@ def _subject(name: str, by: Callable[..., Any], needs: str, **declared: Any) -> 
     return ClippingSubject(f"lightning.{name}", partial(clip, by), framework=TORCH, requires=(needs,), **declared)
 
 
-_PLUGIN, _FABRIC = f"{PYTORCH_NAME}.plugins.Precision", f"{FABRIC_NAME}.Fabric.clip_gradients"
+_PLUGIN, _FABRIC = f"{PYTORCH_NAME}.utilities.GradClipAlgorithmType", f"{FABRIC_NAME}.Fabric.clip_gradients"
 
 SUBJECTS = [
     _subject(

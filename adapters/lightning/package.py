@@ -9,6 +9,8 @@ _UNIFIED = lightning_package() == "lightning"
 PYTORCH_NAME = "lightning.pytorch" if _UNIFIED else "pytorch_lightning"
 FABRIC_NAME = "lightning.fabric" if _UNIFIED else "lightning_fabric"
 
+# The torchmetrics of Lightning 1.4's time uses this module without importing it.
+import_module("tqdm.auto")
 pl = import_module(PYTORCH_NAME)
 # Releases before 1.9 have no Fabric, and its subjects are then unsupported.
 lf = import_module(FABRIC_NAME if find_spec(FABRIC_NAME) else PYTORCH_NAME)

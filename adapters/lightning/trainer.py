@@ -23,6 +23,7 @@ from stepspec.adapters import (
 )
 from stepspec.adapters.lightning.package import pl
 from stepspec.adapters.lightning.placement import fused_clipping_may_be_refused, placement
+from stepspec.adapters.lightning.releases import CPU_SCALER_SHIMS, REPORTS, fit_from, precision_plugin, quiet_trainer
 from stepspec.adapters.torch.parts import (
     TAKES,
     TAKES_A_SCALE,
@@ -70,6 +71,8 @@ class Manual(Automatic):
             self.manual_backward(loss_of(list(self.weights)[share], grads[share]) / self.accumulate)
             if (batch_idx + 1) % self.accumulate == 0:
                 if self.clip_norm is not None:
+                    if not hasattr(self, "clip_gradients"):
+                        raise Unsupported("this release does not clip under manual optimization")
                     self.clip_gradients(optimizer, gradient_clip_val=self.clip_norm, gradient_clip_algorithm="norm")
                 optimizer.step()
                 scheduler.step()
@@ -99,26 +102,21 @@ def trainer_for(config: StepConfig, module: Any, watch: Any, epochs: int) -> Any
     weights = list(module.weights)
     options: dict[str, Any] = {}
     if config.loss_scale is not None:
-        # On a CPU the flag "16-mixed" means bfloat16 and no scaler, so the plugin is given.
-        plugin = getattr(pl.plugins, "MixedPrecision", None) or pl.plugins.MixedPrecisionPlugin
         watch.scaler = scaler_for(config, weights)
-        options["plugins"] = [plugin("16-mixed", weights[0].device.type, watch.scaler)]
+        options["plugins"] = [precision_plugin(weights[0].device, watch.scaler)]
     if config.average is not None:
         if not hasattr(pl.callbacks, "EMAWeightAveraging"):
             raise Unsupported("this release has no EMAWeightAveraging")
         watch.averaging = pl.callbacks.EMAWeightAveraging(decay=config.average)
     if module.automatic_optimization:
-        options |= {"accumulate_grad_batches": config.accumulate, "gradient_clip_val": config.clip_norm}
-    return pl.Trainer(
+        options["accumulate_grad_batches"] = config.accumulate
+        options |= {} if config.clip_norm is None else {"gradient_clip_val": config.clip_norm}
+    return quiet_trainer(
         callbacks=[watch.averaging, watch] if watch.averaging else [watch],
         max_epochs=epochs,
         val_check_interval=1,
         limit_val_batches=int(any(batch.interlude for batch in module.batches)),
         num_sanity_val_steps=0,
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
         **placement(weights[0].device),
         **options,
     )
@@ -134,7 +132,7 @@ def fit(kind: Any, config: StepConfig, weights: list[Tensor], batches: list[Batc
                 module, data = kind(config, weights, batches, mode), torch.utils.data.DataLoader(range(first, last))
                 trainer = trainer_for(config, module, watch, epoch)
                 with visible_garbage(), fused_clipping_may_be_refused():
-                    trainer.fit(module, data, data, ckpt_path=watch.checkpoint if first else None)
+                    fit_from(watch.checkpoint if first else None, trainer, module, data)
                 if last < len(batches):
                     trainer.save_checkpoint(watch.checkpoint)
         finally:
@@ -142,6 +140,7 @@ def fit(kind: Any, config: StepConfig, weights: list[Tensor], batches: list[Batc
 
 
 _COMMON: dict[str, Any] = {"resumes": "between-windows", "framework": TORCH}
+_SCALED = _COMMON | {"reports": REPORTS, "shims": CPU_SCALER_SHIMS}
 _KERNELS = (Mode("eager", effort=0.25), Mode("fused", effort=0.25))
 _COUNTS_ATTEMPTS: dict[str, Any] = {"schedule_clock": "attempts", "counter": "attempts"}
 
@@ -160,19 +159,27 @@ SUBJECTS = [
         "lightning.Trainer:automatic",
         partial(fit, Automatic),
         StepVariant(**_COUNTS_ATTEMPTS),
-        reports=("counter", "scale"),
         takes_absent=True,
         modes=_KERNELS,
         domain=Domain(TAKES_A_SCALE),
-        **_COMMON,
+        **_SCALED,
+    ),
+    # What goes wrong within a window would hide whether the same rule holds for the Trainer's default, which has none.
+    StepSubject(
+        "lightning.Trainer:no-accumulation",
+        partial(fit, Automatic),
+        StepVariant(**_COUNTS_ATTEMPTS),
+        takes_absent=True,
+        modes=_KERNELS[:1],
+        domain=Domain(tuple(name for name in TAKES_A_SCALE if name != "accumulate")),
+        **_SCALED,
     ),
     StepSubject(
         "lightning.Trainer:manual",
         partial(fit, Manual),
         StepVariant(short_window="carry", **_COUNTS_ATTEMPTS),
-        reports=("counter", "scale"),
         modes=_KERNELS,
         domain=Domain((*TAKES_A_SCALE, "optimizers")),
-        **_COMMON,
+        **_SCALED,
     ),
 ]
