@@ -75,11 +75,11 @@ def share(steps: int, total: int) -> float:
     return min(1.0, math.nextafter(steps / total, 2)) if steps else 0.0
 
 
-def cosine_one_cycle(config: ScheduleConfig) -> Any:
+def cosine_one_cycle(fraction: float | None, config: ScheduleConfig) -> Any:
     return optax.cosine_onecycle_schedule(
         config.warmup + config.decay,
         config.peak,
-        pct_start=share(config.warmup, config.warmup + config.decay),
+        pct_start=fraction or share(config.warmup, config.warmup + config.decay),
         div_factor=config.peak / config.start if config.peak else 25.0,
         final_div_factor=config.start / config.end if config.peak else 1e4,
     )
@@ -136,7 +136,7 @@ def _subject(name: str, make: Callable[..., Any], takes: str, tied: Any = None, 
         # The step count is int32, so these compute in float32 even with x64 on.
         dtypes=("float32",),
         modes=MODES,
-        requires=(name,),
+        requires=(name.partition(":")[0],),
         seeks=True,
         domain=Domain(takes=("peak", *takes.split()), tied=tied or {}),
         **declared,
@@ -173,9 +173,17 @@ SUBJECTS = [
     ),
     _subject(
         "optax.cosine_onecycle_schedule",
-        cosine_one_cycle,
+        partial(cosine_one_cycle, None),
         "start end warmup decay",
         _DIVIDED_FROM_PEAK,
+        shape="one-cycle-cosine",
+    ),
+    # A round fraction, as users give it, seldom divides the run; in a short one the warmup is truncated to nothing.
+    _subject(
+        "optax.cosine_onecycle_schedule:tenth",
+        partial(cosine_one_cycle, 0.1),
+        "start end warmup decay",
+        _DIVIDED_FROM_PEAK | {"warmup": lambda c: c.decay // 9},
         shape="one-cycle-cosine",
     ),
     _subject(
