@@ -1,6 +1,7 @@
 """Accumulation, clipping and weight averaging inside a Keras optimizer, alone and under `LossScaleOptimizer`."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import keras
@@ -9,12 +10,13 @@ from stepspec.adapters import AccumulationSubject, Batch, Domain, Progress, Step
 from stepspec.adapters.keras.backend import FRAMEWORK, Resumable, modes, stepper
 
 
-def optimizer_for(config: StepConfig) -> Any:
+def optimizer_for(static_scale: float | None, config: StepConfig) -> Any:
     decaying = config.rate_factor != 1
     rate = keras.optimizers.schedules.ExponentialDecay(config.rate, 1, config.rate_factor) if decaying else config.rate
     options = {
         "gradient_accumulation_steps": config.accumulate if config.accumulate > 1 else None,
         "global_clipnorm": config.clip_norm,
+        "loss_scale_factor": static_scale,
         **({} if config.average is None else {"use_ema": True, "ema_momentum": config.average}),
     }
     if config.optimizer == "adamw":
@@ -29,16 +31,18 @@ def optimizer_for(config: StepConfig) -> Any:
 
 
 class Loop(Resumable):
-    def __init__(self, config: StepConfig, weights: list[Tensor], mode: str):
+    def __init__(self, static_scale: float | None, config: StepConfig, weights: list[Tensor], mode: str):
         self.variables = [
             keras.Variable(weight, dtype=keras.backend.standardize_dtype(weight.dtype)) for weight in weights
         ]
         self.compile = lambda optimizer: stepper(optimizer, self.variables, mode)
-        self.start(optimizer_for(config))
+        self.start(optimizer_for(static_scale, config))
 
 
-def train(config: StepConfig, weights: list[Tensor], batches: list[Batch], mode: str) -> Iterator[Progress]:
-    loop = Loop(config, weights, mode)
+def train(
+    static_scale: float | None, config: StepConfig, weights: list[Tensor], batches: list[Batch], mode: str
+) -> Iterator[Progress]:
+    loop = Loop(static_scale, config, weights, mode)
     for batch in batches:
         if batch.resume:
             loop.load(loop.save())
@@ -53,28 +57,46 @@ def train(config: StepConfig, weights: list[Tensor], batches: list[Batch], mode:
 
 
 _TAKES = ("accumulate", "optimizer", "rate", "rate_factor", "clip_norm")
+_MODES = modes(0.1, 0.05)
+_STATIC_SCALE = 4.0
+_CARRIES: dict[str, Any] = {"short_window": "carry", "schedule_clock": "micro-batches"}
 _COMMON: dict[str, Any] = {
     "resumes": "anywhere",
     "framework": FRAMEWORK,
-    "modes": modes(0.1, 0.05),
     "environment": ("KERAS_BACKEND",),
 }
 
 SUBJECTS = [
     AccumulationSubject(
         "keras.optimizers.Optimizer:accumulation",
-        train,
-        StepVariant(short_window="carry", overflow="propagate", schedule_clock="micro-batches"),
+        partial(train, None),
+        StepVariant(overflow="propagate", **_CARRIES),
         dtypes=("float16", "bfloat16", "float32"),
+        modes=_MODES,
         domain=Domain((*_TAKES, "average")),
         **_COMMON,
     ),
-    StepSubject(
-        "keras.optimizers.LossScaleOptimizer:step",
-        train,
-        StepVariant(short_window="carry", overflow="drop-micro-batch", schedule_clock="micro-batches"),
-        reports=("counter",),
-        domain=Domain((*_TAKES, "loss_scale", "growth_interval")),
+    AccumulationSubject(
+        "keras.optimizers.Optimizer:loss_scale_factor",
+        partial(train, _STATIC_SCALE),
+        StepVariant(overflow="propagate", **_CARRIES),
+        modes=_MODES[:1],
+        domain=Domain(_TAKES),
         **_COMMON,
+    ),
+    *(
+        StepSubject(
+            f"keras.optimizers.LossScaleOptimizer:{name}",
+            partial(train, static_scale),
+            StepVariant(overflow="drop-micro-batch", **_CARRIES),
+            reports=("counter",),
+            modes=run_in,
+            domain=Domain((*_TAKES, "loss_scale", "growth_interval")),
+            **_COMMON,
+        )
+        for name, static_scale, run_in in [
+            ("step", None, _MODES),
+            ("over-loss_scale_factor", _STATIC_SCALE, _MODES[:1]),
+        ]
     ),
 ]
