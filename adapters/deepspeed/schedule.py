@@ -1,23 +1,35 @@
 """DeepSpeed's schedules, stepped after each update of `torch.optim.SGD`, as its engine steps them."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from deepspeed.runtime import lr_schedules
 
-from stepspec.adapters import TORCH, Domain, Mode, ScheduleConfig, ScheduleSubject, ScheduleVariant
+from stepspec.adapters import TORCH, Domain, Mode, ScheduleConfig, ScheduleSubject, ScheduleVariant, Unsupported
 from stepspec.adapters.deepspeed.group import ENVIRONMENT
 from stepspec.adapters.torch.schedule import Training
 
 
-def starts_and_peaks(config: ScheduleConfig) -> tuple[list[float], list[float]]:
+def starts_and_peaks(config: ScheduleConfig) -> tuple[Any, Any]:
+    """Plain numbers for one group, and lists for several."""
+    if not config.other_peaks:
+        return config.start, config.peak
     peaks = [config.peak, *config.other_peaks]
     return [config.start, *(config.start * peak / config.peak for peak in config.other_peaks)], peaks
 
 
 def warmup(curve: str, config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
     return lr_schedules.WarmupLR(optimizer, *starts_and_peaks(config), config.warmup, curve, last_epoch)
+
+
+def warmup_to_own_rate(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    if inspect.signature(lr_schedules.WarmupLR).parameters["warmup_max_lr"].default is not None:
+        raise Unsupported("this release does not take the peak from the optimizer")
+    return lr_schedules.WarmupLR(
+        optimizer, warmup_num_steps=config.warmup, warmup_type="linear", last_batch_iteration=last_epoch
+    )
 
 
 def linear(curve: str, config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
@@ -67,6 +79,7 @@ _DECAY = _TWO_STEPS | _ENDS_AT_START
 SUBJECTS = [
     _subject("WarmupLR:linear", partial(warmup, "linear"), "constant", "start", _TWO_STEPS, **_LATE),
     _subject("WarmupLR:log", partial(warmup, "log"), "constant", "start", _TWO_STEPS, **_LATE, **_LOG),
+    _subject("WarmupLR:optimizer-rate", warmup_to_own_rate, "constant", "", _TWO_STEPS, **_LATE),
     _subject("WarmupDecayLR:linear", partial(linear, "linear"), "linear", "start decay", _DECAY, **_LATE_THROUGHOUT),
     _subject("WarmupDecayLR:log", partial(linear, "log"), "linear", "start decay", _DECAY, **_LATE_THROUGHOUT, **_LOG),
     _subject("WarmupCosineLR:linear", partial(cosine, "linear"), "cosine", "start end decay", _RATIOS, **_LATE),
