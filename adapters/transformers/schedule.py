@@ -1,12 +1,13 @@
 """The schedules of Hugging Face's transformers, observed through `torch.optim.SGD`."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from transformers import optimization
 
-from stepspec.adapters import TORCH, Domain, Mode, ScheduleConfig, ScheduleSubject, ScheduleVariant
+from stepspec.adapters import TORCH, Domain, Mode, ScheduleConfig, ScheduleSubject, ScheduleVariant, Unsupported
 from stepspec.adapters.torch.schedule import Training
 
 
@@ -59,16 +60,24 @@ def inverse_sqrt(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -
     return optimization.get_inverse_sqrt_schedule(optimizer, config.warmup, timescale, last_epoch)
 
 
-def warmup_stable_decay(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
-    return optimization.get_wsd_schedule(
-        optimizer,
-        num_warmup_steps=config.warmup,
-        num_stable_steps=config.stable,
-        num_decay_steps=config.decay,
-        min_lr_ratio=config.end / config.peak if config.peak else 0.0,
-        last_epoch=last_epoch,
+def has_decay_types() -> bool:
+    schedule = getattr(optimization, "get_wsd_schedule", None)
+    return schedule is not None and "decay_type" in inspect.signature(schedule).parameters
+
+
+def wsd_options(config: ScheduleConfig) -> dict[str, Any]:
+    if config.shape != "cosine" and not has_decay_types():
+        raise Unsupported("this release decays along a cosine only")
+    return {
+        "num_stable_steps": config.stable,
+        "num_decay_steps": config.decay,
+        "min_lr_ratio": config.end / config.peak if config.peak else 0.0,
         **({} if config.shape == "cosine" else {"decay_type": config.shape.replace("one-minus", "1")}),
-    )
+    }
+
+
+def warmup_stable_decay(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    return optimization.get_wsd_schedule(optimizer, config.warmup, last_epoch=last_epoch, **wsd_options(config))
 
 
 def _subject(
@@ -86,9 +95,9 @@ def _subject(
     )
 
 
-_END_AS_RATIO = {"end": lambda c: c.end if c.peak else 0.0}
-# Its warmup is documented to start from the end rate.
-_FROM_THE_END = _END_AS_RATIO | {"start": lambda c: c.end}
+END_AS_RATIO = {"end": lambda c: c.end if c.peak else 0.0}
+# Its warmup is documented to start from the end rate, and in the releases that have one decay, from zero.
+FROM_THE_END = END_AS_RATIO | ({"start": lambda c: c.end} if has_decay_types() else {})
 _MIN_LR = "get_cosine_with_min_lr_schedule_with_warmup"
 
 SUBJECTS = [
@@ -96,7 +105,7 @@ SUBJECTS = [
     _subject("get_linear_schedule_with_warmup", linear, "linear", "decay"),
     _subject("get_cosine_schedule_with_warmup", cosine, "cosine", "decay", after_end="rebound"),
     _subject(f"{_MIN_LR}:min_lr", cosine_with_min_lr, "cosine", "decay end", after_end="rebound", group_end="shared"),
-    _subject(f"{_MIN_LR}:rate", cosine_with_min_lr_rate, "cosine", "decay end", _END_AS_RATIO, after_end="rebound"),
+    _subject(f"{_MIN_LR}:rate", cosine_with_min_lr_rate, "cosine", "decay end", END_AS_RATIO, after_end="rebound"),
     _subject(
         f"{_MIN_LR}_lr_rate",
         cosine_from_step_one,
@@ -124,7 +133,7 @@ SUBJECTS = [
     ),
     _subject("get_inverse_sqrt_schedule", inverse_sqrt, "inverse-sqrt", "", {"decay": lambda c: c.warmup or 10_000}),
     _subject("get_inverse_sqrt_schedule:timescale", inverse_sqrt, "inverse-sqrt", "decay"),
-    _subject("get_wsd_schedule:cosine", warmup_stable_decay, "cosine", "stable decay end", _FROM_THE_END),
-    _subject("get_wsd_schedule:linear", warmup_stable_decay, "linear", "stable decay end", _FROM_THE_END),
-    _subject("get_wsd_schedule:1-sqrt", warmup_stable_decay, "one-minus-sqrt", "stable decay end", _FROM_THE_END),
+    _subject("get_wsd_schedule:cosine", warmup_stable_decay, "cosine", "stable decay end", FROM_THE_END),
+    _subject("get_wsd_schedule:linear", warmup_stable_decay, "linear", "stable decay end", FROM_THE_END),
+    _subject("get_wsd_schedule:1-sqrt", warmup_stable_decay, "one-minus-sqrt", "stable decay end", FROM_THE_END),
 ]

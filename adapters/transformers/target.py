@@ -1,5 +1,5 @@
 """All of transformers' subjects. The Trainer needs Accelerate, which the schedules do not."""
 
-from stepspec.adapters.transformers import schedule, trainer
+from stepspec.adapters.transformers import by_name, schedule, trainer
 
-SUBJECTS = [*schedule.SUBJECTS, *trainer.SUBJECTS]
+SUBJECTS = [*schedule.SUBJECTS, *by_name.SUBJECTS, *trainer.SUBJECTS]

@@ -1,0 +1,79 @@
+"""Schedules as the Trainer builds them: by name, through `get_scheduler`, which has to pass their options on."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+from transformers import optimization
+
+from stepspec.adapters import TORCH, Domain, Mode, ScheduleConfig, ScheduleSubject, ScheduleVariant, Tensor, Unsupported
+from stepspec.adapters.torch.schedule import Training
+from stepspec.adapters.transformers.schedule import END_AS_RATIO, FROM_THE_END, wsd_options
+
+
+def options_of(name: str, config: ScheduleConfig) -> dict[str, Any]:
+    if name == "warmup_stable_decay":
+        return wsd_options(config)
+    options: dict[str, dict[str, Any]] = {
+        "cosine_with_min_lr": {"min_lr_rate": config.end / config.peak if config.peak else 0.0},
+        "cosine_with_restarts": {"num_cycles": config.cycles},
+        "inverse_sqrt": {"timescale": config.decay},
+        "polynomial": {"power": config.power, "lr_end": config.end},
+    }
+    return options.get(name, {})
+
+
+def named(name: str, config: ScheduleConfig, optimizer: Any) -> Any:
+    if name not in list(optimization.SchedulerType):
+        raise Unsupported(f"this release has no schedule named {name}")
+    arguments = [name, optimizer, config.warmup, config.total]
+    if options := options_of(name, config):
+        if "scheduler_specific_kwargs" not in inspect.signature(optimization.get_scheduler).parameters:
+            raise Unsupported("this release takes no options for a schedule")
+        arguments.append(options)
+    return optimization.get_scheduler(*arguments)
+
+
+class NamedTraining:
+    """It has no `load_at`, since `get_scheduler` takes no step to start from."""
+
+    def __init__(self, name: str, config: ScheduleConfig, weight: Tensor, mode: str):
+        self.training = Training(partial(named, name), config, weight, mode)
+
+    def update(self) -> list[Tensor]:
+        return self.training.update()
+
+    def save(self) -> Any:
+        return self.training.save()
+
+    def load(self, saved: Any) -> None:
+        self.training.load(saved)
+
+
+def _subject(name: str, shape: Any, takes: str, tied: Any = None, **variant: Any) -> ScheduleSubject:
+    return ScheduleSubject(
+        f"transformers.get_scheduler:{name}",
+        partial(NamedTraining, name),
+        shape,
+        ScheduleVariant(**variant),
+        framework=TORCH,
+        modes=(Mode("eager", effort=0.25),),
+        # Groups, a zero peak and an empty decay are up to the function that is named, which is a subject itself.
+        domain=Domain(
+            ("peak", "warmup", *takes.split()),
+            bounds={"peak": (1e-6, 100.0)} | ({"decay": (1, 2**31)} if "decay" in takes else {}),
+            tied=tied or {},
+        ),
+    )
+
+
+SUBJECTS = [
+    _subject("constant_with_warmup", "constant", ""),
+    _subject("linear", "linear", "decay"),
+    _subject("cosine", "cosine", "decay", after_end="rebound"),
+    _subject("cosine_with_min_lr", "cosine", "decay end", END_AS_RATIO, after_end="rebound"),
+    _subject("cosine_with_restarts", "restarts", "decay cycles", {"cycles": lambda c: c.cycles or 3}),
+    _subject("polynomial", "polynomial", "decay end power", {"end": lambda c: 0.0 if c.end >= c.peak else c.end}),
+    _subject("inverse_sqrt", "inverse-sqrt", "decay"),
+    _subject("warmup_stable_decay", "cosine", "stable decay end", FROM_THE_END),
+]
