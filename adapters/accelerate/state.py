@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from accelerate import Accelerator
-from accelerate.state import AcceleratorState, GradientState
+from accelerate import Accelerator, state
 
-RESETS = "resets Accelerate's singletons between cases, through private methods"
+RESETS = "resets Accelerate's singletons between cases, through a private attribute"
 
 
 def forget_earlier_accelerators() -> None:
-    AcceleratorState._reset_state(True)
-    GradientState._reset_state()
+    for name in ("AcceleratorState", "GradientState", "PartialState"):
+        # Older releases lack PartialState, and the methods that do this.
+        if hasattr(state, name):
+            getattr(state, name)._shared_state.clear()
 
 
 def accelerator_for(device: Any, **options: Any) -> Any:

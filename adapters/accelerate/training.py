@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from accelerate.utils import GradientAccumulationPlugin
+from accelerate import utils
 
 from stepspec.adapters import (
     TORCH,
@@ -19,6 +19,7 @@ from stepspec.adapters import (
     StepSubject,
     StepVariant,
     Tensor,
+    Unsupported,
 )
 from stepspec.adapters.accelerate.state import RESETS, accelerator_for
 from stepspec.adapters.torch.parts import (
@@ -36,12 +37,20 @@ from stepspec.adapters.torch.parts import (
 GIVES_A_SCALER = "gives the Accelerator a GradScaler, since it makes none on a CPU"
 
 
+def accumulation(flush: bool, steps: int) -> dict[str, Any]:
+    if flush:
+        return {"gradient_accumulation_steps": steps}
+    if not hasattr(getattr(utils, "GradientAccumulationPlugin", None), "sync_with_dataloader"):
+        raise Unsupported("this release always ends a window with the data")
+    return {"gradient_accumulation_plugin": utils.GradientAccumulationPlugin(steps, sync_with_dataloader=False)}
+
+
 class Loop:
     def __init__(self, flush: bool, config: StepConfig, weights: list[Tensor], count: int, mode: str):
         self.accelerator = accelerator_for(
             weights[0].device,
             mixed_precision="no" if config.loss_scale is None else "fp16",
-            gradient_accumulation_plugin=GradientAccumulationPlugin(config.accumulate, sync_with_dataloader=flush),
+            **accumulation(flush, config.accumulate),
         )
         if config.loss_scale is not None:
             self.accelerator.scaler, self.accelerator.native_amp = scaler_for(config, weights), True
