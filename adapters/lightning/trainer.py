@@ -23,7 +23,14 @@ from stepspec.adapters import (
 )
 from stepspec.adapters.lightning.package import pl
 from stepspec.adapters.lightning.placement import fused_clipping_may_be_refused, placement
-from stepspec.adapters.lightning.releases import CPU_SCALER_SHIMS, REPORTS, fit_from, precision_plugin, quiet_trainer
+from stepspec.adapters.lightning.releases import (
+    CPU_SCALER_SHIMS,
+    RELEASE,
+    REPORTS,
+    fit_from,
+    precision_plugin,
+    quiet_trainer,
+)
 from stepspec.adapters.torch.parts import (
     TAKES,
     TAKES_A_SCALE,
@@ -49,6 +56,11 @@ class Automatic(pl.LightningModule):  # type: ignore[name-defined, misc]
     def configure_optimizers(self) -> Any:
         optimizers = list(map(self.optimizer_for, self.shares))
         return optimizers, [{"scheduler": self.scheduler_for(each), "interval": "step"} for each in optimizers]
+
+    if RELEASE < (1, 9):
+        # These take the schedulers of PyTorch 2 for custom ones, which need this hook.
+        def lr_scheduler_step(self, scheduler: Any, *_: Any) -> None:
+            scheduler.step()
 
     def training_step(self, index: Tensor, batch_idx: int) -> Tensor:
         batch = self.batches[int(index)]
