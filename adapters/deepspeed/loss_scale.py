@@ -11,9 +11,13 @@ from stepspec.adapters.deepspeed.group import ENVIRONMENT, NO_SHARED_MEMORY, one
 class Tracking:
     def __init__(self, refills: bool, config: ScalerConfig, weights: list[Tensor], mode: str):
         one_rank()
-        # The class has no default floor; this is that of the engine's configuration.
         self.scaler = DynamicLossScaler(
-            config.initial_scale, config.growth_interval, config.floor or 1, config.hysteresis, refills
+            init_scale=config.initial_scale,
+            scale_window=config.growth_interval,
+            # The class has no default floor; this is that of the engine's configuration.
+            min_scale=config.floor or 1,
+            delayed_shift=config.hysteresis,
+            consecutive_hysteresis=refills,
         )
 
     def step(self, grads: list[Tensor]) -> Stepped:
