@@ -1,13 +1,14 @@
 """timm's schedulers, counted in updates and observed through `torch.optim.SGD`."""
 
 import copy
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 
-from stepspec.adapters import TORCH, Domain, ScheduleConfig, ScheduleSubject, ScheduleVariant, Tensor
+from stepspec.adapters import TORCH, Domain, ScheduleConfig, ScheduleSubject, ScheduleVariant, Tensor, Unsupported
 from stepspec.adapters.timm.package import SHIMS, timm_module
 from stepspec.adapters.torch.schedule import update_from_zero
 
@@ -29,7 +30,10 @@ def polynomial(prefix: bool, config: ScheduleConfig) -> Any:
 
 
 def staircase(config: ScheduleConfig) -> Any:
-    return partial(timm_module("scheduler").StepLRScheduler, decay_t=config.decay, decay_rate=config.factor)
+    kind = timm_module("scheduler").StepLRScheduler
+    if config.warmup and "warmup_prefix" not in inspect.signature(kind).parameters:
+        raise Unsupported("this release cannot count its stairs from the end of the warmup")
+    return partial(kind, decay_t=config.decay, decay_rate=config.factor)
 
 
 def warmup_stable_decay(config: ScheduleConfig) -> Any:
