@@ -1,4 +1,4 @@
-"""The loop that Accelerate's documentation gives for `accumulate`. A batch is an index into the history."""
+"""The loop that Accelerate's documentation gives for `accumulate`. The loader only paces it."""
 
 import tempfile
 from collections.abc import Iterator
@@ -77,9 +77,11 @@ class Loop:
 
 
 def train(
-    flush: bool, config: StepConfig, weights: list[Tensor], batches: list[Batch], mode: str
+    flush: bool, one_epoch: bool, config: StepConfig, weights: list[Tensor], batches: list[Batch], mode: str
 ) -> Iterator[Progress]:
-    loop = Loop(flush, config, weights, len(batches), mode)
+    """Of several epochs, each is two windows if the loop ends a window with the data, and else cuts one in two."""
+    epoch = len(batches) if one_epoch else 2 * config.accumulate if flush else config.accumulate + 1
+    loop = Loop(flush, config, weights, epoch, mode)
     data = iter(loop.data)
     for index, batch in enumerate(batches):
         if batch.resume or batch.interlude:
@@ -87,10 +89,12 @@ def train(
                 loop.accelerator.save_state(folder)
                 if batch.resume:
                     data.close()
-                    loop = Loop(flush, config, weights, len(batches), mode)
+                    loop = Loop(flush, config, weights, epoch, mode)
                     loop.accelerator.load_state(folder)
-                    data = iter(loop.accelerator.skip_first_batches(loop.data, index))
-        next(data)
+                    data = iter(loop.accelerator.skip_first_batches(loop.data, index % epoch))
+        if next(data, None) is None:
+            data = iter(loop.data)
+            next(data)
         if batch.interlude:
             loop.evaluate(batch.grads)
         if batch.zero_weights:
@@ -105,22 +109,30 @@ _ACCUMULATING: dict[str, Any] = {"modes": (Mode("eager", effort=0.3),), "domain"
 SUBJECTS = [
     AccumulationSubject(
         "accelerate.Accelerator.accumulate",
-        partial(train, True),
+        partial(train, True, True),
         StepVariant(overflow="propagate"),
         dtypes=("float16", "bfloat16", "float32"),
         **_ACCUMULATING,
         **_COMMON,
     ),
     AccumulationSubject(
+        "accelerate.Accelerator.accumulate:several-epochs",
+        partial(train, True, False),
+        # The history ends before its epoch does, so nothing ends its last window.
+        StepVariant(short_window="carry", overflow="propagate"),
+        **_ACCUMULATING,
+        **_COMMON,
+    ),
+    AccumulationSubject(
         "accelerate.Accelerator.accumulate:across-epochs",
-        partial(train, False),
+        partial(train, False, False),
         StepVariant(short_window="carry", overflow="propagate"),
         **_ACCUMULATING,
         **_COMMON,
     ),
     StepSubject(
         "accelerate.Accelerator:step",
-        partial(train, True),
+        partial(train, True, True),
         reports=("skipped",),
         modes=(Mode("eager", effort=0.3), Mode("fused", effort=0.3)),
         domain=Domain(TAKES_A_SCALE),
