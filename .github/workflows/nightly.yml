@@ -36,6 +36,18 @@ jobs:
           name: report-${{ matrix.environment }}
           path: reports/*.json
 
+  history:
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          # The oldest JAX here has no wheels for a later one.
+          python-version: "3.11"
+      - run: python -m pip install tox
+      - run: tox -e history
+
   site:
     # A new failure is what the site is there to show.
     if: ${{ !cancelled() }}

@@ -1,0 +1,1 @@
+"""Old releases with known bugs, and the releases that fixed them."""

@@ -1,0 +1,45 @@
+"""Reads `pairs.toml`."""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+# The targets that are not named as their package is.
+TARGETS = {"pytorch-lightning": "lightning", "megatron-core": "megatron"}
+
+
+@dataclass(frozen=True)
+class Pair:
+    """docs/history.md explains the fields."""
+
+    package: str
+    bad: str
+    good: str
+    fix: int
+    bug: str
+    base: str
+    subject: str
+    rule: str
+    dtype: str
+    mode: str
+    edge: str
+    symptom: str
+    observed: float | str
+    at_first: str
+    beside: tuple[str, ...] = ()
+
+    @property
+    def name(self):
+        return f"{self.package}-{self.bad}-{self.rule}"
+
+    @property
+    def target(self):
+        return TARGETS.get(self.package, self.package)
+
+    @property
+    def row(self):
+        """Its line in docs/history.md."""
+        return f"| {self.package} | {self.bad} | {self.good} | {self.bug} | `{self.rule}` | {self.at_first} |"
+
+
+PAIRS = [Pair(**entry) for entry in tomllib.loads(Path(__file__).with_name("pairs.toml").read_text())["pair"]]

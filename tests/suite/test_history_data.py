@@ -1,0 +1,38 @@
+"""The pairs that `tox -e history` runs are well formed, and are those in the docs."""
+
+import re
+from collections import Counter
+
+import pytest
+from packaging.version import Version
+
+from history.environments import BASES
+from history.pairs import PAIRS
+from stepspec.adapters.builtin import builtin_targets
+from stepspec.conformance.catalog import RULES
+from stepspec.conformance.mismatch import SYMPTOMS
+from support import TESTS
+
+PAGE = (TESTS.parent / "docs" / "history.md").read_text()
+
+
+@pytest.mark.parametrize("pair", PAIRS, ids=lambda pair: pair.name)
+def test_a_pair_names_what_exists(pair):
+    assert Version(pair.bad) < Version(pair.good)
+    assert pair.base in BASES
+    assert all(re.fullmatch(r"[\w-]+==[\w.]+", entry) for entry in pair.beside)
+    assert pair.target in builtin_targets()
+    assert pair.subject.startswith(f"{pair.target}.")
+    assert pair.dtype in RULES[pair.rule].dtypes
+    assert pair.symptom in SYMPTOMS or (pair.symptom.startswith("raises:") and isinstance(pair.observed, str))
+    assert pair.at_first in ("caught", "partly", "missed")
+
+
+def test_no_pair_and_no_fix_is_listed_twice():
+    assert len({pair.name for pair in PAIRS}) == len({(pair.package, pair.fix) for pair in PAIRS}) == len(PAIRS)
+
+
+def test_the_docs_list_the_pairs_and_count_them():
+    assert re.findall(r"^\| [\w-]+ \| \d.*$", PAGE, re.MULTILINE) == [pair.row for pair in PAIRS]
+    stated = re.findall(r"^\| `(\w+)` \| .* \| (\d+) \|$", PAGE, re.MULTILINE)
+    assert {word: int(count) for word, count in stated} == Counter(pair.at_first for pair in PAIRS)
