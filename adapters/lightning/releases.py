@@ -5,28 +5,31 @@ from typing import Any
 
 from stepspec.adapters.lightning.package import pl
 
-RELEASE = tuple(int(part) for part in pl.__version__.split(".")[:2])
 
-CPU_SCALER_SHIMS = ("lifts the check by which this release refuses a scaler on a CPU",) if RELEASE < (1, 5) else ()
+def before(major: int, minor: int) -> bool:
+    return tuple(int(part) for part in pl.__version__.split(".")[:2]) < (major, minor)
+
+
+CPU_SCALER_SHIMS = ("lifts the check by which this release refuses a scaler on a CPU",) if before(1, 5) else ()
 # Before 1.6, global_step moves after the last hook of a batch.
-REPORTS = ("scale",) if RELEASE < (1, 6) else ("counter", "scale")
+REPORTS = ("scale",) if before(1, 6) else ("counter", "scale")
 
 
 def precision_plugin(device: Any, scaler: Any) -> Any:
     """On a CPU the flag "16-mixed" means bfloat16 and no scaler, so the plugin is given."""
     names = ("MixedPrecision", "MixedPrecisionPlugin", "NativeMixedPrecisionPlugin")
     kinds = [getattr(pl.plugins, name) for name in names if hasattr(pl.plugins, name)]
-    if RELEASE >= (1, 9):
-        return kinds[0]("16-mixed" if RELEASE >= (2, 0) else 16, device.type, scaler)
+    if not before(1, 9):
+        return kinds[0](16 if before(2, 0) else "16-mixed", device.type, scaler)
     # Until 1.9, MixedPrecisionPlugin is the abstract parent of this one.
-    plugin = kinds[-1](16, device.type) if RELEASE >= (1, 5) else kinds[-1]()
+    plugin = kinds[-1]() if before(1, 5) else kinds[-1](16, device.type)
     plugin.scaler = scaler
     return plugin
 
 
 def quiet_trainer(**options: Any) -> Any:
     """A Trainer that logs, prints and saves nothing of its own accord."""
-    if RELEASE >= (1, 5):
+    if not before(1, 5):
         return pl.Trainer(
             logger=False, enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False, **options
         )
@@ -39,8 +42,8 @@ def quiet_trainer(**options: Any) -> Any:
 
 
 def fit_from(checkpoint: str | None, trainer: Any, module: Any, data: Any) -> None:
-    if RELEASE >= (1, 5):
-        trainer.fit(module, data, data, ckpt_path=checkpoint)
-    else:
+    if before(1, 5):
         trainer.checkpoint_connector.resume_checkpoint_path = checkpoint
         trainer.fit(module, data, data)
+    else:
+        trainer.fit(module, data, data, ckpt_path=checkpoint)

@@ -1,5 +1,5 @@
 """All of Lightning's subjects."""
 
-from stepspec.adapters.lightning import clipping, fabric, trainer
+from stepspec.adapters.lightning import clipping, epochs, fabric, trainer
 
-SUBJECTS = [*clipping.SUBJECTS, *trainer.SUBJECTS, *fabric.SUBJECTS]
+SUBJECTS = [*clipping.SUBJECTS, *trainer.SUBJECTS, *epochs.SUBJECTS, *fabric.SUBJECTS]

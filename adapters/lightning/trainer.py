@@ -25,8 +25,8 @@ from stepspec.adapters.lightning.package import pl
 from stepspec.adapters.lightning.placement import fused_clipping_may_be_refused, placement
 from stepspec.adapters.lightning.releases import (
     CPU_SCALER_SHIMS,
-    RELEASE,
     REPORTS,
+    before,
     fit_from,
     precision_plugin,
     quiet_trainer,
@@ -57,7 +57,7 @@ class Automatic(pl.LightningModule):  # type: ignore[name-defined, misc]
         optimizers = list(map(self.optimizer_for, self.shares))
         return optimizers, [{"scheduler": self.scheduler_for(each), "interval": "step"} for each in optimizers]
 
-    if RELEASE < (1, 9):
+    if before(1, 9):
         # These take the schedulers of PyTorch 2 for custom ones, which need this hook.
         def lr_scheduler_step(self, scheduler: Any, *_: Any) -> None:
             scheduler.step()
@@ -152,7 +152,7 @@ def fit(kind: Any, config: StepConfig, weights: list[Tensor], batches: list[Batc
 
 
 _COMMON: dict[str, Any] = {"resumes": "between-windows", "framework": TORCH}
-_SCALED = _COMMON | {"reports": REPORTS, "shims": CPU_SCALER_SHIMS}
+_SCALED: dict[str, Any] = _COMMON | {"reports": REPORTS, "shims": CPU_SCALER_SHIMS}
 _KERNELS = (Mode("eager", effort=0.25), Mode("fused", effort=0.25))
 _COUNTS_ATTEMPTS: dict[str, Any] = {"schedule_clock": "attempts", "counter": "attempts"}
 
