@@ -39,12 +39,14 @@ def judge(pair, tmp_path):
 def test_the_bad_release_fails_for_its_cause(pair, judge):
     result, status = judge(pair.bad)
     assert (result.verdict, result.known, status) == ("fail", False, 1)
-    new = {(failure.edge, failure.symptom): failure.observed for failure in result.failures if not failure.known}
+    new = {(failure.edge, failure.symptom): failure for failure in result.failures if not failure.known}
     assert (pair.edge, pair.symptom) in new
+    failure = new[pair.edge, pair.symptom]
+    assert failure.repro
     if isinstance(pair.observed, str):
-        assert pair.observed in new[pair.edge, pair.symptom]
+        assert pair.observed in failure.observed
     else:
-        assert new[pair.edge, pair.symptom] == pytest.approx(pair.observed, rel=1e-5, abs=0, nan_ok=True)
+        assert failure.observed == pytest.approx(pair.observed, rel=1e-5, abs=0, nan_ok=True)
 
 
 def test_the_good_release_passes(pair, judge):
