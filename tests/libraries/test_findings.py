@@ -123,9 +123,10 @@ def test_lightning_runs_under_its_other_name(tmp_path):
         "run", "lightning", *selection, "--json", tmp_path / "r.json", STEPSPEC_LIGHTNING="pytorch_lightning"
     )
     written = report.read(tmp_path / "r.json")
-    assert (outcome.returncode, [result.verdict for result in written.results]) == (0, ["pass", "fail", "pass"])
+    assert outcome.returncode == 0
+    assert [result.verdict for result in written.results] == ["pass", "pass", "fail", "pass"]
     assert "pytorch_lightning" in written.packages
-    assert "import pytorch_lightning as pl" in written.results[1].failures[0].repro
+    assert "import pytorch_lightning as pl" in written.results[2].failures[0].repro
 
 
 @pytest.mark.target("optax")
