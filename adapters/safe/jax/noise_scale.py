@@ -1,0 +1,59 @@
+"""The drop-in noise-scale meter. Replicas are an axis of `vmap`, or of `shard_map`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from stepspec.adapters import JAX, Domain, MicroBatch, Mode, NoiseConfig, NoiseScaleSubject, Reading, reuse
+from stepspec.adapters.sharding.jax import AXIS, mapped, mesh_of, seen_from, spread
+from stepspec.safe import jax as safe
+
+
+@reuse
+def functions(config: NoiseConfig, mode: str) -> list[Any]:
+    meter = safe.NoiseScaleMeter(config.decay, AXIS if config.replicas > 1 else None)
+    steps: list[Any] = [meter.init, meter.add, meter.finish]
+    if config.replicas > 1 and mode == "sharded-jit":
+        return [mapped(jax.vmap(each), mesh_of(True, config.replicas)) for each in steps]
+    if config.replicas > 1:
+        steps = [jax.vmap(each, axis_name=AXIS) for each in steps]
+    return [steps[0], *(jax.jit(each, donate_argnums=0) for each in steps[1:])] if mode.endswith("jit") else steps
+
+
+def side_by_side(window: list[MicroBatch], replicas: int) -> list[Any]:
+    turns = (window[first : first + replicas] for first in range(0, len(window), replicas))
+    return [jax.tree_util.tree_map(lambda *leaves: jnp.array(leaves), *turn) for turn in turns]
+
+
+def measure(config: NoiseConfig, windows: list[list[MicroBatch]], mode: str) -> Iterator[Reading]:
+    init, add, finish = functions(config, mode)
+    if config.replicas > 1:
+        windows = [side_by_side(window, config.replicas) for window in windows]
+    elif mode == "sharded-jit":
+        windows = [[MicroBatch(spread(["split"], grads), size) for grads, size in window] for window in windows]
+    state = init(windows[0][0].grads)
+    for window in windows:
+        for batch in window:
+            state = add(state, batch.grads, batch.size)
+        reading, state = finish(state)[1:]
+        reading = jax.tree_util.tree_map(lambda each: seen_from(-1, each).ravel()[-1], reading)
+        yield Reading(reading.scale, reading.signal, reading.noise, reading.status)
+
+
+SUBJECTS = [
+    NoiseScaleSubject(
+        "stepspec.safe.jax.NoiseScaleMeter",
+        measure,
+        takes_sizes=True,
+        framework=JAX,
+        modes=(
+            Mode("eager", effort=0.2),
+            Mode("jit", compiled=True, effort=0.3),
+            Mode("sharded-jit", compiled=True, effort=0.05),
+        ),
+        environment=("XLA_FLAGS",),
+        domain=Domain(takes=("decay", "replicas")),
+    )
+]
