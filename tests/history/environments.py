@@ -51,7 +51,7 @@ def release(python, requirement):
 def link_suite(folder):
     """A folder that holds the suite under test, and nothing else of this environment."""
     (folder / "stepspec").mkdir()
-    for name in ("reference", "adapters", "conformance"):
+    for name in ("reference", "adapters", "conformance", "safe"):
         (folder / "stepspec" / name).symlink_to(Path(import_module(f"stepspec.{name}").__file__).parent)
     suite = metadata.distribution("stepspec")
     record = folder / f"stepspec-{suite.version}.dist-info"
