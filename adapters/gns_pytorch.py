@@ -1,13 +1,15 @@
-"""gns-pytorch's `compute_gns`, whose groups are single examples."""
+"""gns-pytorch's `compute_gns`, whose groups are single examples.
+
+It is not run on replicas: there it averages each rank's own estimate, which the specification leaves out.
+"""
 
 from collections.abc import Iterator
-from functools import partial
 
 import torch
 from gns_pytorch import compute_gns
 
-from stepspec.adapters import TORCH, Domain, MicroBatch, Mode, NoiseConfig, NoiseScaleSubject, Reading
-from stepspec.adapters.torch.ranks import across_ranks, model_for
+from stepspec.adapters import TORCH, MicroBatch, Mode, NoiseConfig, NoiseScaleSubject, Reading
+from stepspec.adapters.torch.ranks import model_for
 
 
 def measure(config: NoiseConfig, windows: list[list[MicroBatch]], mode: str) -> Iterator[Reading]:
@@ -21,10 +23,9 @@ def measure(config: NoiseConfig, windows: list[list[MicroBatch]], mode: str) -> 
 SUBJECTS = [
     NoiseScaleSubject(
         "gns_pytorch.compute_gns",
-        partial(across_ranks, measure),
+        measure,
         framework=TORCH,
         modes=(Mode("eager", effort=0.5), Mode("vmap", effort=0.5)),
-        domain=Domain(takes=("replicas",), bounds={"replicas": (1, 2)}),
         rejects=(AssertionError,),
     )
 ]

@@ -22,19 +22,16 @@ from stepspec.adapters import (
     Unsupported,
 )
 from stepspec.adapters.accelerate.state import RESETS, accelerator_for
+from stepspec.adapters.torch.accelerated import GIVES_A_SCALER, set_scale
 from stepspec.adapters.torch.parts import (
-    TAKES,
-    TAKES_A_SCALE,
     Model,
     copies_of,
     optimizer_for,
-    scaler_for,
     scheduler_for,
     visible_garbage,
     zero,
 )
-
-GIVES_A_SCALER = "gives the Accelerator a GradScaler, since it makes none on a CPU"
+from stepspec.adapters.training import TAKES, TAKES_A_SCALE
 
 
 def accumulation(flush: bool, steps: int) -> dict[str, Any]:
@@ -53,7 +50,7 @@ class Loop:
             **accumulation(flush, config.accumulate),
         )
         if config.loss_scale is not None:
-            self.accelerator.scaler, self.accelerator.native_amp = scaler_for(config, weights), True
+            set_scale(self.accelerator, config, weights)
         model = Model(weights)
         optimizer = optimizer_for(config, model.weights, mode)
         loaders = torch.utils.data.DataLoader(range(count)), torch.utils.data.DataLoader(range(2))
@@ -136,7 +133,8 @@ SUBJECTS = [
         reports=("skipped",),
         modes=(Mode("eager", effort=0.3), Mode("fused", effort=0.3)),
         domain=Domain(TAKES_A_SCALE),
-        shims=(RESETS, GIVES_A_SCALER),
+        shims=(RESETS,),
+        cpu_shims=(GIVES_A_SCALER,),
         **_COMMON,
     ),
 ]

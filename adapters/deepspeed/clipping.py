@@ -30,7 +30,7 @@ _COMMON: dict[str, Any] = {
     # It computes in float32 whatever it is given.
     "dtypes": ("float16", "bfloat16", "float32"),
     "domain": Domain(takes=("threshold", "order")),
-    "shims": (NO_SHARED_MEMORY,),
+    "cpu_shims": (NO_SHARED_MEMORY,),
     "environment": ENVIRONMENT,
 }
 

@@ -21,14 +21,16 @@ from stepspec.adapters import (
     Unsupported,
 )
 from stepspec.adapters.deepspeed.group import ENVIRONMENT, NO_SHARED_MEMORY, one_rank
-from stepspec.adapters.torch.parts import TAKES, TAKES_A_SCALE, Model, copies_of, optimizer_for, scheduler_for
+from stepspec.adapters.torch.parts import Model, copies_of, optimizer_for, scheduler_for
+from stepspec.adapters.training import TAKES, TAKES_A_SCALE
 
 
 def engine_for(config: StepConfig, weights: list[Tensor], mode: str) -> Any:
     if weights[0].dtype != weights[1].dtype:
         raise Unsupported("the engine casts the whole model to one dtype")
     one_rank()
-    deepspeed.get_accelerator().is_fp16_supported = lambda: True
+    if weights[0].device.type == "cpu":
+        deepspeed.get_accelerator().is_fp16_supported = lambda: True
     if config.loss_scale is None:
         scaling = {"loss_scale": 1}
     else:
@@ -86,7 +88,10 @@ _FLOAT16: dict[str, Any] = {
     "reports": ("skipped", "counter"),
     "masters": True,
     "dtypes": ("float16",),
-    "shims": (NO_SHARED_MEMORY, "lifts the check by which the engine refuses float16 on most CPUs"),
+    "cpu_shims": (
+        NO_SHARED_MEMORY,
+        "lifts the check by which the engine refuses float16 on most CPUs",
+    ),
 }
 
 SUBJECTS = [
@@ -98,7 +103,7 @@ SUBJECTS = [
         dtypes=("bfloat16", "float32"),
         modes=_STAGES,
         domain=Domain(TAKES),
-        shims=(NO_SHARED_MEMORY,),
+        cpu_shims=(NO_SHARED_MEMORY,),
         **_COMMON,
     ),
     StepSubject(

@@ -35,7 +35,7 @@ SUBJECTS = [
         framework=TORCH,
         dtypes=("float32",),
         domain=Domain(takes=("initial_scale", "growth_interval", "hysteresis", "floor")),
-        shims=(NO_SHARED_MEMORY,),
+        cpu_shims=(NO_SHARED_MEMORY,),
         environment=ENVIRONMENT,
     )
     for refills in (False, True)

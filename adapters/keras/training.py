@@ -8,6 +8,7 @@ import keras
 
 from stepspec.adapters import AccumulationSubject, Batch, Domain, Progress, StepConfig, StepSubject, StepVariant, Tensor
 from stepspec.adapters.keras.backend import FRAMEWORK, Resumable, modes, stepper
+from stepspec.adapters.training import TAKES, TAKES_A_SCALE
 
 
 def optimizer_for(static_scale: float | None, config: StepConfig) -> Any:
@@ -56,7 +57,6 @@ def train(
         yield Progress([v.value * 1 for v in loop.variables], counter=counter, average=average or None)
 
 
-_TAKES = ("accumulate", "optimizer", "rate", "rate_factor", "clip_norm")
 _MODES = modes(0.1, 0.05)
 _STATIC_SCALE = 4.0
 _CARRIES: dict[str, Any] = {"short_window": "carry", "schedule_clock": "micro-batches"}
@@ -73,7 +73,7 @@ SUBJECTS = [
         StepVariant(overflow="propagate", **_CARRIES),
         dtypes=("float16", "bfloat16", "float32"),
         modes=_MODES,
-        domain=Domain((*_TAKES, "average")),
+        domain=Domain((*TAKES, "average")),
         **_COMMON,
     ),
     AccumulationSubject(
@@ -81,7 +81,7 @@ SUBJECTS = [
         partial(train, _STATIC_SCALE),
         StepVariant(overflow="propagate", **_CARRIES),
         modes=_MODES[:1],
-        domain=Domain(_TAKES),
+        domain=Domain(TAKES),
         **_COMMON,
     ),
     *(
@@ -91,7 +91,7 @@ SUBJECTS = [
             StepVariant(overflow="drop-micro-batch", **_CARRIES),
             reports=("counter",),
             modes=run_in,
-            domain=Domain((*_TAKES, "loss_scale", "growth_interval")),
+            domain=Domain(TAKES_A_SCALE),
             **_COMMON,
         )
         for name, static_scale, run_in in [

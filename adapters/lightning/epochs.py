@@ -11,7 +11,7 @@ import torch
 from stepspec.adapters import TORCH, AccumulationSubject, Batch, Domain, Mode, Progress, StepConfig, StepVariant, Tensor
 from stepspec.adapters.lightning.releases import fit_from
 from stepspec.adapters.lightning.trainer import Automatic, Watch, trainer_for
-from stepspec.adapters.torch.parts import TAKES
+from stepspec.adapters.training import TAKES
 
 
 class Repeating(Automatic):

@@ -19,8 +19,6 @@ from stepspec.adapters import (
 from stepspec.adapters.lightning.package import FABRIC_NAME, lf
 from stepspec.adapters.lightning.placement import fused_clipping_may_be_refused, placement
 from stepspec.adapters.torch.parts import (
-    TAKES,
-    TAKES_A_SCALE,
     Model,
     copies_of,
     optimizer_for,
@@ -29,6 +27,7 @@ from stepspec.adapters.torch.parts import (
     visible_garbage,
     zero,
 )
+from stepspec.adapters.training import TAKES, TAKES_A_SCALE
 
 
 def fabric_for(device: Any, scaler: Any = None) -> Any:

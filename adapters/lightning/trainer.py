@@ -32,8 +32,6 @@ from stepspec.adapters.lightning.releases import (
     quiet_trainer,
 )
 from stepspec.adapters.torch.parts import (
-    TAKES,
-    TAKES_A_SCALE,
     copies_of,
     loss_of,
     optimizer_for,
@@ -42,6 +40,7 @@ from stepspec.adapters.torch.parts import (
     visible_garbage,
     zero,
 )
+from stepspec.adapters.training import TAKES, TAKES_A_SCALE
 
 
 class Automatic(pl.LightningModule):  # type: ignore[name-defined, misc]
@@ -152,7 +151,7 @@ def fit(kind: Any, config: StepConfig, weights: list[Tensor], batches: list[Batc
 
 
 _COMMON: dict[str, Any] = {"resumes": "between-windows", "framework": TORCH}
-_SCALED: dict[str, Any] = _COMMON | {"reports": REPORTS, "shims": CPU_SCALER_SHIMS}
+_SCALED: dict[str, Any] = _COMMON | {"reports": REPORTS, "cpu_shims": CPU_SCALER_SHIMS}
 _KERNELS = (Mode("eager", effort=0.25), Mode("fused", effort=0.25))
 _COUNTS_ATTEMPTS: dict[str, Any] = {"schedule_clock": "attempts", "counter": "attempts"}
 

@@ -1,5 +1,7 @@
 """Megatron Core's `DynamicGradScaler`, which tracks the scale and leaves the gradients to its optimizer."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
@@ -22,10 +24,19 @@ class OnDevice(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return function(*args, **(kwargs or {}) | ({"device": self.device} if function is torch.tensor else {}))
 
 
+@contextmanager
+def on(device: Any) -> Iterator[None]:
+    if device.type == "cuda":
+        yield
+    else:
+        with OnDevice(device), mock.patch("torch.cuda.current_device", return_value=0):
+            yield
+
+
 class Tracking:
     def __init__(self, config: ScalerConfig, weights: list[Tensor], mode: str):
         self.device = weights[0].device
-        with OnDevice(self.device):
+        with on(self.device):
             self.scaler = DynamicGradScaler(
                 config.initial_scale,
                 # The class has no default; this is that of Megatron's OptimizerConfig.
@@ -44,7 +55,7 @@ class Tracking:
         return self.scaler.state_dict()
 
     def load(self, saved: Any) -> None:
-        with OnDevice(self.device), mock.patch("torch.cuda.current_device", return_value=0):
+        with on(self.device):
             self.scaler.load_state_dict(saved)
 
 
@@ -58,6 +69,6 @@ SUBJECTS = [
         domain=Domain(
             takes=("initial_scale", "growth_interval", "growth_factor", "backoff_factor", "hysteresis", "floor")
         ),
-        shims=("puts the scaler's tensors on the chosen device, where it names CUDA",),
+        cpu_shims=("puts the scaler's tensors on the chosen device, where it names CUDA",),
     )
 ]

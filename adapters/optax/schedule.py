@@ -150,11 +150,13 @@ _DIVIDED_FROM_PEAK = {
 }
 # end_value is a lower bound only if the rate decays, and it is documented to be an upper one otherwise.
 _END_AS_FLOOR = {"end": lambda c: (min(c.end, c.peak) if c.peak else c.end) if c.factor < 1 else 0.0}
+_SOME_WARMUP = {"warmup": lambda c: c.warmup or 1}
 _EXPONENTIAL = "end stable decay factor staircase"
 
 SUBJECTS = [
     _subject("optax.constant_schedule", constant, "", shape="constant"),
-    _subject("optax.warmup_constant_schedule", warmup_constant, "start warmup", shape="constant"),
+    # Its documentation asks for a positive length.
+    _subject("optax.warmup_constant_schedule", warmup_constant, "start warmup", _SOME_WARMUP, shape="constant"),
     _subject("optax.linear_schedule", linear, "end stable decay", shape="linear", variant=RISES),
     _subject("optax.polynomial_schedule", polynomial, "end stable decay power", shape="polynomial", variant=RISES),
     _subject("optax.cosine_decay_schedule", cosine, "end decay power", _END_AS_RATIO),

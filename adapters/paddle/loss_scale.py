@@ -1,5 +1,6 @@
 """Paddle's `GradScaler`, and the two operations that its static graphs scale with."""
 
+from contextlib import nullcontext
 from typing import Any
 from unittest import mock
 
@@ -21,6 +22,11 @@ from stepspec.adapters import (
 LIFTS_THE_CPU_CHECK = "lifts the check by which the scaler switches itself off on a CPU"
 
 
+def cpu_check_lifted() -> Any:
+    # The scaler asks the tracer whether this is an accelerator, and nothing else.
+    return mock.patch("paddle.amp.grad_scaler._dygraph_tracer") if paddle.get_device() == "cpu" else nullcontext()
+
+
 def scaled(scaler: Any, loss: Tensor) -> Tensor:
     with paddle.amp.auto_cast(dtype="float16"):
         loss = scaler.scale(loss)
@@ -33,8 +39,7 @@ class Training:
     def __init__(self, config: ScalerConfig, weights: list[Tensor], mode: str):
         self.weights = [paddle.nn.Parameter(weight) for weight in weights]
         self.optimizer = paddle.optimizer.SGD(1.0, self.weights)
-        # The scaler asks the tracer whether this is an accelerator, and nothing else.
-        with mock.patch("paddle.amp.grad_scaler._dygraph_tracer"):
+        with cpu_check_lifted():
             self.scaler = paddle.amp.GradScaler(
                 init_loss_scaling=config.initial_scale,
                 incr_ratio=config.growth_factor,
@@ -86,7 +91,7 @@ SUBJECTS = [
         "paddle.amp.GradScaler",
         Training,
         ScalerVariant(default_floor=None, hysteresis="consecutive"),
-        shims=(LIFTS_THE_CPU_CHECK,),
+        cpu_shims=(LIFTS_THE_CPU_CHECK,),
         **_COMMON,
     ),
     LossScaleSubject(

@@ -105,7 +105,7 @@ def _subject(name: str, make: Callable[..., Any], shape: Any, domain: Domain, **
     )
 
 
-# LinearWarmup documents that it must rise.
+# LinearWarmup asserts that it rises.
 _RISING = {"start": lambda c: c.start if c.start < c.peak else 0.0}
 _CYCLE = Domain(("start", "end", "warmup", "decay"), tied={"start": lambda c: min(c.start, c.peak) or c.peak / 25})
 

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import paddle
 
@@ -20,7 +19,8 @@ from stepspec.adapters import (
     StepVariant,
     Tensor,
 )
-from stepspec.adapters.paddle.loss_scale import LIFTS_THE_CPU_CHECK, scaled
+from stepspec.adapters.paddle.loss_scale import LIFTS_THE_CPU_CHECK, cpu_check_lifted, scaled
+from stepspec.adapters.training import TAKES, TAKES_A_SCALE
 
 
 def optimizer_for(config: StepConfig, rate: Any, weights: list[Tensor]) -> Any:
@@ -35,7 +35,7 @@ def optimizer_for(config: StepConfig, rate: Any, weights: list[Tensor]) -> Any:
 
 
 def build(config: StepConfig, weights: list[Tensor]) -> tuple[Any, Any, list[Any]]:
-    with mock.patch("paddle.amp.grad_scaler._dygraph_tracer"):
+    with cpu_check_lifted():
         scaler = paddle.amp.GradScaler(
             config.loss_scale is not None, config.loss_scale or 1.0, incr_every_n_steps=config.growth_interval
         )
@@ -80,7 +80,6 @@ def train(
         paddle.utils.unique_name.switch(*names)
 
 
-_TAKES = ("accumulate", "optimizer", "rate", "rate_factor", "clip_norm")
 _COMMON: dict[str, Any] = {"resumes": "between-windows", "framework": PADDLE, "modes": (Mode("eager", effort=0.5),)}
 
 SUBJECTS = [
@@ -88,7 +87,7 @@ SUBJECTS = [
         "paddle.Tensor.backward:accumulation",
         partial(train, False),
         StepVariant(short_window="carry", overflow="propagate"),
-        domain=Domain(_TAKES),
+        domain=Domain(TAKES),
         **_COMMON,
     ),
     *(
@@ -97,8 +96,8 @@ SUBJECTS = [
             partial(train, name == "unscale-then-step"),
             StepVariant(short_window="carry", schedule_clock="attempts"),
             reports=("scale",),
-            domain=Domain((*_TAKES, "loss_scale", "growth_interval", "optimizers")),
-            shims=(LIFTS_THE_CPU_CHECK,),
+            domain=Domain((*TAKES_A_SCALE, "optimizers")),
+            cpu_shims=(LIFTS_THE_CPU_CHECK,),
             **_COMMON,
         )
         for name in ("step", "unscale-then-step")

@@ -64,11 +64,18 @@ def _subject(name: str, rate: Callable[..., Any], takes: str, tied: Any = None, 
 
 
 _END_AS_RATIO = {"end": lambda c: c.end if c.peak else 0.0}
+# The documentation of polynomial_decay asks for a positive length.
+_SOME_DECAY = {"decay": lambda c: c.decay or 1}
 
 SUBJECTS = [
     _subject("cosine_decay", cosine, "end", _END_AS_RATIO),
     _subject(
-        "polynomial_decay", polynomial, "end power", shape="polynomial", variant=ScheduleVariant(zero_peak="rises")
+        "polynomial_decay",
+        polynomial,
+        "end power",
+        _SOME_DECAY,
+        shape="polynomial",
+        variant=ScheduleVariant(zero_peak="rises"),
     ),
     _subject("exponential_decay", exponential, "factor staircase", shape="exponential"),
     _subject("cosine_decay_restarts", restarts, "end cycle_growth factor", _END_AS_RATIO, shape="restarts"),

@@ -8,9 +8,6 @@ import torch
 
 from stepspec.adapters import StepConfig, Tensor, Unsupported
 
-TAKES = ("accumulate", "optimizer", "rate", "rate_factor", "clip_norm")
-TAKES_A_SCALE = (*TAKES, "loss_scale", "growth_interval")
-
 
 def optimizer_for(config: StepConfig, weights: list[Tensor], mode: str) -> Any:
     kernel = {"foreach": mode == "foreach", "fused": mode == "fused"}

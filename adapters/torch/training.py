@@ -19,8 +19,6 @@ from stepspec.adapters import (
     Tensor,
 )
 from stepspec.adapters.torch.parts import (
-    TAKES,
-    TAKES_A_SCALE,
     copies_of,
     loss_of,
     optimizer_for,
@@ -29,6 +27,7 @@ from stepspec.adapters.torch.parts import (
     visible_garbage,
     zero,
 )
+from stepspec.adapters.training import TAKES, TAKES_A_SCALE
 
 
 def build(config: StepConfig, weights: list[Tensor], mode: str) -> tuple[Any, list[Any], list[Any]]:

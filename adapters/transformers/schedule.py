@@ -104,7 +104,7 @@ SUBJECTS = [
     _subject("get_constant_schedule_with_warmup", constant, "constant", ""),
     _subject("get_linear_schedule_with_warmup", linear, "linear", "decay"),
     _subject("get_cosine_schedule_with_warmup", cosine, "cosine", "decay", after_end="rebound"),
-    _subject(f"{_MIN_LR}:min_lr", cosine_with_min_lr, "cosine", "decay end", after_end="rebound", group_end="shared"),
+    _subject(f"{_MIN_LR}:min_lr", cosine_with_min_lr, "cosine", "decay end", after_end="rebound"),
     _subject(f"{_MIN_LR}:rate", cosine_with_min_lr_rate, "cosine", "decay end", END_AS_RATIO, after_end="rebound"),
     _subject(
         f"{_MIN_LR}_lr_rate",
@@ -112,7 +112,6 @@ SUBJECTS = [
         "cosine",
         "decay end",
         after_end="rebound",
-        group_end="shared",
         warmup_offset=1,
         decay_offset=1,
     ),
@@ -122,7 +121,6 @@ SUBJECTS = [
         "polynomial",
         "decay end power",
         {"end": lambda c: 0.0 if c.end == c.peak else c.end},
-        group_end="shared",
     ),
     _subject(
         "get_cosine_with_hard_restarts_schedule_with_warmup",

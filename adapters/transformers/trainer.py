@@ -20,16 +20,15 @@ from stepspec.adapters import (
     StepVariant,
     Tensor,
 )
+from stepspec.adapters.torch.accelerated import GIVES_A_SCALER, set_scale
 from stepspec.adapters.torch.parts import (
-    TAKES,
-    TAKES_A_SCALE,
     copies_of,
     optimizer_for,
-    scaler_for,
     scheduler_for,
     visible_garbage,
     zero,
 )
+from stepspec.adapters.training import TAKES, TAKES_A_SCALE
 from stepspec.adapters.transformers.models import Plain, bert, classified_rows, llama, plain_rows, token_rows
 
 
@@ -90,7 +89,7 @@ def trainer_for(
     trainer.remove_callback(transformers.PrinterCallback)
     trainer._get_train_sampler = lambda *_: torch.utils.data.SequentialSampler(watch.batches)
     if config.loss_scale is not None:
-        trainer.accelerator.scaler, trainer.accelerator.native_amp = scaler_for(config, weights), True
+        set_scale(trainer.accelerator, config, weights)
     return trainer
 
 
@@ -151,7 +150,8 @@ SUBJECTS = [
         resumes="between-windows",
         modes=(*_EAGER, Mode("fused", effort=0.25)),
         domain=Domain(TAKES_A_SCALE),
-        shims=(*_SHIMS, "gives the Accelerator a GradScaler, since it makes none on a CPU"),
+        shims=_SHIMS,
+        cpu_shims=(GIVES_A_SCALER,),
         **_COMMON,
     ),
 ]

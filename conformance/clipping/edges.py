@@ -67,6 +67,8 @@ def nonfinite(setting: ClipSetting) -> Edges:
 
 
 def half_range(setting: ClipSetting) -> Edges:
+    # A bound on each element that no element can reach is one that a library may refuse.
+    beyond = {} if setting.subject.kind == "value" else {"threshold beyond the range": case(1e5, (3, 4))}
     return {
         "squares overflow, below the threshold": case(1000, (300, 400)),
         "squares overflow": case(1, (300, 400)),
@@ -75,7 +77,7 @@ def half_range(setting: ClipSetting) -> Edges:
         "factor underflows": case(1e-4, (120, 160)),
         "squares underflow": case(1e-5, (3e-5, 4e-5)),
         "gradient times threshold underflows": case(1e-3, (1e-5, 2e-5)),
-        "threshold beyond the range": case(1e5, (3, 4)),
+        **beyond,
     }
 
 

@@ -84,6 +84,9 @@ def half_floor(setting: ScalerSetting, case: ScalerCase) -> Iterator[Mismatch]:
 def ceiling(setting: ScalerSetting, case: ScalerCase) -> Iterator[Mismatch]:
     run = _Run.of(setting, case)
     for step in run.trace.steps:
+        # Beyond float32 the real loss would overflow, so one that is only told of finite steps need only stay finite.
+        if setting.subject.tracks_only and FLOAT32.largest < step.scale < math.inf:
+            break
         # A scaler may cap its scale lower down. One that gets to the top does what it declares.
         at_top = step.scale_before * case.config.growth_factor > FLOAT32.largest and step.scale > step.scale_before
         declared = step.scale_before if setting.subject.variant.at_top == "hold" else FLOAT32.largest

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from stepspec.safe.jax.operations import OPS, AxisName, Tree, sum_across, sum_of_squares, working_dtype
+from stepspec.safe.jax.operations import OPS, AxisName, Tree, in_few_parts, sum_across, sum_of_squares, working_dtype
 from stepspec.safe.shared.arguments import require_threshold
 from stepspec.safe.shared.norm import LEAST_TRUSTED_SUM, Norm, clipping_factors
 from stepspec.safe.shared.operations import Tensor
@@ -45,19 +45,22 @@ def _clip(grads: Tree, max_norm: Tensor, axis_name: AxisName) -> tuple[Tree, Ten
     dtype = working_dtype(leaves)
     total = sum_across(sum_of_squares(leaves, dtype), axis_name)
     trusted = (total >= LEAST_TRUSTED_SUM) & jnp.isfinite(total)
-    norm = jax.lax.cond(
-        trusted, lambda: Norm(jnp.sqrt(total), jnp.ones_like(total)), lambda: _rescaled_norm(leaves, dtype, axis_name)
-    )
+    # Two more passes, for the rare gradient whose squares leave the range. In one branch, XLA would copy the search
+    # for the unit into every leaf's sum, and take minutes to compile.
+    unit = jax.lax.cond(trusted, lambda: jnp.sqrt(total), lambda: _largest(leaves, dtype, axis_name))
+    count = jax.lax.cond(trusted, lambda: jnp.ones_like(total), lambda: _norm_in(unit, leaves, axis_name))
+    norm = Norm(unit, count)
     first, second = clipping_factors(OPS, norm, jnp.asarray(max_norm, dtype), float(jnp.finfo(dtype).tiny))
     clipped = jax.tree_util.tree_map(lambda leaf: (leaf.astype(dtype) * first * second).astype(leaf.dtype), grads)
     return clipped, norm.unit * norm.count
 
 
-def _rescaled_norm(leaves: list[Tensor], dtype: Any, axis_name: AxisName) -> Norm:
-    """Two more passes, for the rare gradient whose squares leave the range."""
-    peak = jnp.max(jnp.array([jnp.max(jnp.abs(leaf), initial=0) for leaf in leaves], dtype), initial=0)
-    peak = peak if axis_name is None else jax.lax.pmax(peak, axis_name)
+def _largest(leaves: list[Tensor], dtype: Any, axis_name: AxisName) -> Tensor:
+    peak = jnp.max(jnp.array([jnp.max(jnp.abs(part)) for part in in_few_parts(leaves, dtype)], dtype), initial=0)
     tiny = float(jnp.finfo(dtype).tiny)
-    unit = jnp.clip(peak, tiny, 1 / tiny)
-    total = sum_of_squares([leaf.astype(dtype) / unit for leaf in leaves], dtype)
-    return Norm(unit, jnp.sqrt(sum_across(total, axis_name)))
+    return jnp.clip(peak if axis_name is None else jax.lax.pmax(peak, axis_name), tiny, 1 / tiny)
+
+
+def _norm_in(unit: Tensor, leaves: list[Tensor], axis_name: AxisName) -> Tensor:
+    total = sum_of_squares([part / unit for part in in_few_parts(leaves, unit.dtype)], unit.dtype)
+    return jnp.sqrt(sum_across(total, axis_name))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from stepspec.safe.jax.operations import AxisName, Tree, sum_across, working_dtype
+from stepspec.safe.jax.operations import AxisName, Tree, in_few_parts, sum_across, working_dtype
 from stepspec.safe.shared.arguments import require_count, require_factors, scale_limits
 from stepspec.safe.shared.operations import Tensor
 
@@ -29,8 +29,9 @@ def unscale(grads: Tree, scale: Tensor, *, axis_name: AxisName = None) -> tuple[
         return jnp.asarray(leaf, dtype) * inverse.astype(dtype)
 
     grads = jax.tree_util.tree_map(unscaled, grads)
+    leaves = jax.tree_util.tree_leaves(grads)
     # Zero times a NaN or an infinity is NaN, and a sum is several times as fast as isfinite and all.
-    zeros = jnp.array([jnp.sum(leaf * 0) for leaf in jax.tree_util.tree_leaves(grads)], jnp.float32)
+    zeros = jnp.array([jnp.sum(leaf * 0) for leaf in in_few_parts(leaves, working_dtype(leaves))], jnp.float32)
     return grads, sum_across(jnp.sum(zeros), axis_name) == 0
 
 

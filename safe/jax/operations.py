@@ -12,6 +12,8 @@ Tree: TypeAlias = Any
 # The name of an axis of `shard_map`, `pmap` or `vmap`, or a tuple of them.
 AxisName: TypeAlias = Hashable | None
 
+_SHORT = 4096
+
 OPS = Operations(jnp.where, jnp.clip, jnp.isfinite, jnp.sqrt, jnp.sin)
 
 
@@ -25,5 +27,12 @@ def sum_across(value: Tree, axis_name: AxisName) -> Tree:
     return value if axis_name is None else jax.lax.psum(value, axis_name)
 
 
+def in_few_parts(leaves: Sequence[Tensor], dtype: Any) -> list[Tensor]:
+    """The same elements with the short leaves joined, since a reduction of their own costs more than the copy."""
+    parts = [jnp.asarray(leaf, dtype) for leaf in leaves]
+    short = [part.ravel() for part in parts if 0 < part.size <= _SHORT]
+    return [part for part in parts if part.size > _SHORT] + ([jnp.concatenate(short)] if short else [])
+
+
 def sum_of_squares(leaves: Sequence[Tensor], dtype: Any) -> Tensor:
-    return jnp.sum(jnp.array([jnp.sum(jnp.square(jnp.asarray(leaf, dtype))) for leaf in leaves], dtype))
+    return jnp.sum(jnp.array([jnp.sum(jnp.square(part)) for part in in_few_parts(leaves, dtype)], dtype))

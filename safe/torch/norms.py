@@ -19,9 +19,9 @@ _BLOCK_ROWS = 64
 def norm_of(leaves: Sequence[Tensor], order: float) -> Norm:
     """For one leaf or more, none of them empty, of one dtype."""
     device, dtype = leaves[0].device, leaves[0].dtype
-    if may_branch(device):
+    if may_branch(device) and order != math.inf:
         norm = _by_rows(leaves, order)
-        if math.pow(LEAST_TRUSTED_SUM, 1 / min(order, 64)) <= float(norm) < math.inf and order != math.inf:
+        if math.pow(LEAST_TRUSTED_SUM, 1 / order) <= float(norm) < math.inf:
             return Norm(norm, torch.ones_like(norm))
     elif order in (1, 2) and dtype != torch.float64 == widest(device):
         # float64 holds the square of any narrower number, so one pass will do.

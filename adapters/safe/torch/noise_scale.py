@@ -24,17 +24,19 @@ def finish(meter: Any) -> Any:
 def measure(config: NoiseConfig, windows: list[list[MicroBatch]], mode: str) -> Iterator[Reading]:
     model = model_for(windows[0][0].grads)
     group = torch.distributed.group.WORLD if config.replicas > 1 else None
-    meter = safe.NoiseScaleMeter(model.parameters(), config.decay, group=group)
+    parameters = list(model.parameters())
+    meter = safe.NoiseScaleMeter(parameters, config.decay, group=group)
     for window in windows:
         for batch in window:
             if mode == "backward":
                 model(batch.grads).backward()
             else:
-                for parameter, grad in zip(model, batch.grads, strict=True):
+                for parameter, grad in zip(parameters, batch.grads, strict=True):
                     parameter.grad = grad
             in_mode(add, mode)(meter, batch.size)
         reading = finish(meter) if config.replicas > 1 else in_mode(finish, mode)(meter)
-        model.zero_grad()
+        for parameter in parameters:
+            parameter.grad = None
         yield Reading(reading.scale, reading.signal, reading.noise, reading.status)
 
 

@@ -1,0 +1,16 @@
+"""The loss scale of an `Accelerator`, which Accelerate and the transformers Trainer share."""
+
+from typing import Any
+
+from stepspec.adapters import StepConfig, Tensor
+from stepspec.adapters.torch.parts import scaler_for
+
+GIVES_A_SCALER = "gives the Accelerator a GradScaler, since it makes none on a CPU"
+
+
+def set_scale(accelerator: Any, config: StepConfig, weights: list[Tensor]) -> None:
+    """Where it has made a scaler, that one is kept, and loaded as from a checkpoint."""
+    if weights[0].device.type == "cpu":
+        accelerator.scaler, accelerator.native_amp = scaler_for(config, weights), True
+    else:
+        accelerator.scaler.load_state_dict(scaler_for(config, weights).state_dict())
