@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,10 @@ class Floor:
 
 @dataclass
 class Bench:
-    """`benchmark` is pytest-benchmark's fixture, and `recorded` the session's list."""
+    """`benchmark` is pytest-benchmark's fixture, and `recorded` the session's list.
+
+    `stock` is the framework's own subject, if the entrant is a drop-in for one that is being run.
+    """
 
     benchmark: Any
     entrant: Entrant
@@ -45,6 +48,7 @@ class Bench:
     dtype: DType
     rounds: int
     recorded: list[Measurement]
+    stock: Entrant | None = None
 
     @property
     def tolerance(self) -> float:
@@ -72,6 +76,7 @@ class Bench:
         *,
         prepare: Callable[[], Any] = lambda: None,
         floor: Floor | None = None,
+        stock: Callable[[Any], Any] | None = None,
         moved_bytes: int | None = None,
         calls: int = 1,
         tolerance: float | None = None,
@@ -85,6 +90,7 @@ class Bench:
         given = None
 
         floor_times = [self._timed(floor.run, prepare)[0]] if floor else []
+        stock_times = [self._timed(stock, prepare)[0]] if stock else []
         kept: list[Any] = []
 
         def setup() -> tuple[tuple[Any], dict[str, Any]]:
@@ -92,6 +98,8 @@ class Bench:
             kept.clear()
             if floor:
                 floor_times.append(self._timed(floor.run, prepare)[0])
+            if stock:
+                stock_times.append(self._timed(stock, prepare)[0])
             return (self._ready(prepare),), {}
 
         def timed(given: Any) -> None:
@@ -119,6 +127,11 @@ class Bench:
             peak,
         )
         self.benchmark.extra_info |= {"ratio": measurement.ratio, "peak_bytes": peak, "error": error}
+        if stock:
+            beside = {"floor": "the framework's own, in the same mode", "floor_seconds": min(stock_times)}
+            self.recorded.append(
+                replace(measurement, operation=f"{operation}, a drop-in beside the original", **beside)
+            )
         return measurement
 
     def record(self, measurement: Measurement) -> None:

@@ -27,7 +27,15 @@ from workloads import WORKLOADS
 _SUBJECTS = pytest.StashKey[dict[Target, list[Subject]]]()
 _RECORDED = pytest.StashKey[list[Measurement]]()
 # Compiling for thousands of leaves takes many minutes.
-_MOST_COMPILED_LEAVES = {"compile": 200}
+_MOST_COMPILED_LEAVES = {"compile": 200, "xla": 200, "tensorflow-xla": 200}
+_STANDS_IN_FOR = {
+    "stepspec.safe.torch.clip_grad_norm_": "torch.nn.utils.clip_grad_norm_",
+    "stepspec.safe.torch.GradScaler": "torch.amp.GradScaler",
+    "stepspec.safe.jax.clip_by_global_norm": "optax.clip_by_global_norm",
+    "stepspec.safe.jax.with_loss_scale": "jmp.DynamicLossScale",
+    "stepspec.safe.tensorflow.clip_by_global_norm": "tf.clip_by_global_norm",
+    "stepspec.safe.tensorflow.LossScaleOptimizer": "keras.optimizers.LossScaleOptimizer",
+}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -101,7 +109,25 @@ def bench(request: pytest.FixtureRequest, benchmark: Any, entrant: Entrant) -> I
             pytest.skip(f"compiling for {leaves} leaves is slow; ask for it with --mode {entrant.mode.name}")
     with subject.framework.session(option.device, dtype):
         kernels = kernels_for(subject.framework, option.device)
-        yield Bench(benchmark, entrant, kernels, dtype, option.rounds, request.config.stash[_RECORDED])
+        yield Bench(
+            benchmark, entrant, kernels, dtype, option.rounds, request.config.stash[_RECORDED], _stock(request, entrant)
+        )
+
+
+def _stock(request: pytest.FixtureRequest, drop_in: Entrant) -> Entrant | None:
+    # PyTorch's clipper picks its foreach kernels unless told otherwise.
+    modes, name = (
+        (drop_in.mode.name, "foreach" * (drop_in.mode.name == "eager")),
+        _STANDS_IN_FOR.get(drop_in.subject.name),
+    )
+    found = [
+        Entrant(target, subject, mode)
+        for target, subjects in request.config.stash[_SUBJECTS].items()
+        for subject in subjects
+        for mode in subject.modes
+        if (subject.name, subject.framework) == (name, drop_in.subject.framework) and mode.name in modes
+    ]
+    return found[-1] if found else None
 
 
 @pytest.hookimpl(wrapper=True)

@@ -23,6 +23,7 @@ def test_clipping(workload, bench):
         lambda clipped: bench.departure(clipped.grads, expected),
         prepare=lambda: bench.kernels.copy(grads),
         floor=Floor(TWO_PASSES, bench.kernels.read_and_scale),
+        stock=bench.stock and (lambda fresh: bench.stock.subject.clip(config, fresh, weights, bench.stock.mode.name)),
         moved_bytes=3 * size_in_bytes(host),
     )
     bench.record(measurement)

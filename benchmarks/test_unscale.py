@@ -30,6 +30,7 @@ def test_unscale(workload, bench):
             workload.name,
             scaler.unscale,
             lambda result: bench.departure(result[0], expected),
+            stock=bench.stock and bench.stock.subject.build(config, weights, bench.stock.mode.name).unscale,
             **common,
         )
     else:

@@ -1,6 +1,5 @@
 """Clipping by the global norm."""
 
-from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -31,7 +30,9 @@ def clip_with_norm(grads: Tree, max_norm: float | Tensor, *, axis_name: AxisName
     A NaN or infinity makes every gradient NaN, and so does a negative `max_norm` that is an array.
     """
     _require_valid(max_norm)
-    return _clip(grads, float(max_norm) if isinstance(max_norm, Real) else max_norm, axis_name)  # type: ignore[no-any-return]
+    threshold = float(max_norm) if isinstance(max_norm, Real) else max_norm
+    clipped: tuple[Tree, Tensor] = jax.jit(_clip, static_argnums=2)(grads, threshold, axis_name)
+    return clipped
 
 
 def _require_valid(max_norm: Any) -> None:
@@ -39,7 +40,6 @@ def _require_valid(max_norm: Any) -> None:
         require_threshold("max_norm", float(max_norm))
 
 
-@partial(jax.jit, static_argnums=2)
 def _clip(grads: Tree, max_norm: Tensor, axis_name: AxisName) -> tuple[Tree, Tensor]:
     leaves = jax.tree_util.tree_leaves(grads)
     dtype = working_dtype(leaves)

@@ -22,6 +22,11 @@ class LossScaleState(NamedTuple):
 
 def unscale(grads: Tree, scale: Tensor, *, axis_name: AxisName = None) -> tuple[Tree, Tensor]:
     """The true gradients in float32 or wider, and whether all are finite: on every device of `axis_name`, if given."""
+    unscaled: tuple[Tree, Tensor] = jax.jit(_unscale, static_argnums=2)(grads, scale, axis_name)
+    return unscaled
+
+
+def _unscale(grads: Tree, scale: Tensor, axis_name: AxisName) -> tuple[Tree, Tensor]:
     inverse = 1 / jnp.asarray(scale, working_dtype(jax.tree_util.tree_leaves(grads)))
 
     def unscaled(leaf: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """A gradient accumulator that measures the noise scale as it goes."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -45,25 +45,36 @@ class NoiseScaleMeter:
         """With the gradients of `size` more examples. Those of no examples are dropped, even if they are NaN."""
         if isinstance(size, int):
             require_count("size", size, 0)
-        squares, examples, groups = state.tally
-        weight = jnp.asarray(size, squares.dtype)
-        counts = weight > 0
-
-        def added(total: Tensor, term: Tensor) -> Tensor:
-            return total + jnp.where(counts, weight.astype(total.dtype) * term.astype(total.dtype), 0)
-
-        square = sum_of_squares(jax.tree_util.tree_leaves(grads), squares.dtype)
-        tally = Tally(added(squares, square), examples + weight, groups + counts)
-        return NoiseScaleState(jax.tree_util.tree_map(added, state.sums, grads), tally, state.averages)
+        added: NoiseScaleState = jax.jit(_add)(state, grads, size)
+        return added
 
     def finish(
         self, state: NoiseScaleState, loss_scale: float | Tensor = 1.0
     ) -> tuple[Tree, NoiseReading, NoiseScaleState]:
         """The window's mean gradient, still scaled by `loss_scale`; the reading; and the state for a new window."""
-        sums, tally = sum_across((state.sums, state.tally), self.axis_name)
-        examples = jnp.maximum(tally.examples, 1)
-        mean = jax.tree_util.tree_map(lambda total: total / examples.astype(total.dtype), sums)
-        squared_mean = sum_of_squares(jax.tree_util.tree_leaves(mean), examples.dtype)
-        averages, reading = conclude(OPS, tally, squared_mean, loss_scale, state.averages, self.decay)
-        sums, tally = jax.tree_util.tree_map(jnp.zeros_like, (state.sums, state.tally))
-        return mean, reading, NoiseScaleState(sums, tally, averages)
+        finished: tuple[Tree, NoiseReading, NoiseScaleState]
+        finished = jax.jit(_finish, static_argnums=(2, 3))(state, loss_scale, self.decay, self.axis_name)
+        return finished
+
+
+def _add(state: NoiseScaleState, grads: Tree, size: Tensor) -> NoiseScaleState:
+    squares, examples, groups = state.tally
+    weight = jnp.asarray(size, squares.dtype)
+    counts = weight > 0
+
+    def added(total: Tensor, term: Tensor) -> Tensor:
+        return total + jnp.where(counts, weight.astype(total.dtype) * term.astype(total.dtype), 0)
+
+    square = sum_of_squares(jax.tree_util.tree_leaves(grads), squares.dtype)
+    tally = Tally(added(squares, square), examples + weight, groups + counts)
+    return NoiseScaleState(jax.tree_util.tree_map(added, state.sums, grads), tally, state.averages)
+
+
+def _finish(state: NoiseScaleState, loss_scale: Tensor, decay: float, axis_name: AxisName) -> Any:
+    sums, tally = sum_across((state.sums, state.tally), axis_name)
+    examples = jnp.maximum(tally.examples, 1)
+    mean = jax.tree_util.tree_map(lambda total: total / examples.astype(total.dtype), sums)
+    squared_mean = sum_of_squares(jax.tree_util.tree_leaves(mean), examples.dtype)
+    averages, reading = conclude(OPS, tally, squared_mean, loss_scale, state.averages, decay)
+    sums, tally = jax.tree_util.tree_map(jnp.zeros_like, (state.sums, state.tally))
+    return mean, reading, NoiseScaleState(sums, tally, averages)

@@ -39,7 +39,10 @@ def clip_by_global_norm(t_list: Iterable[Tensor], clip_norm: float | Tensor) -> 
 
     total = sum_of_squares(leaves, dtype)
     trusted = (total >= LEAST_TRUSTED_SUM) & tf.math.is_finite(total)
-    norm = tf.cond(trusted, lambda: Norm(tf.sqrt(total), tf.ones_like(total)), lambda: _rescaled(leaves, dtype, tiny))
+    # Two more passes, for the rare gradient whose squares leave the range. In one branch, XLA would copy the search
+    # for the unit into every leaf's sum, and take minutes to compile.
+    unit = tf.cond(trusted, lambda: tf.sqrt(total), lambda: OPS.clip(_largest(leaves, dtype), tiny, 1 / tiny))
+    norm = Norm(unit, tf.cond(trusted, lambda: tf.ones_like(total), lambda: _norm_in(unit, leaves)))
     first, second = clipping_factors(OPS, norm, threshold, tiny)
     factor = first * second
     # Outside XLA each product is a pass of its own, so the second is made only where it is needed.
@@ -84,8 +87,11 @@ class SafeClipping:
         return grads_and_vars if self.global_clipnorm else super()._all_reduce_sum_gradients(grads_and_vars)  # type: ignore[misc]
 
 
-def _rescaled(leaves: list[Tensor], dtype: Any, tiny: float) -> Norm:
-    """Two more passes, for the rare gradient whose squares leave the range."""
-    peaks = [tf.zeros((), dtype), *(cast(tf.reduce_max(tf.abs(leaf)), dtype) for leaf in leaves)]
-    unit = OPS.clip(tf.reduce_max(tf.stack(peaks)), tiny, 1 / tiny)
-    return Norm(unit, tf.sqrt(sum_of_squares([cast(leaf, dtype) / unit for leaf in leaves], dtype)))
+def _largest(leaves: list[Tensor], dtype: Any) -> Tensor:
+    return tf.reduce_max(
+        tf.stack([tf.zeros((), dtype), *(cast(tf.reduce_max(tf.abs(leaf)), dtype) for leaf in leaves)])
+    )
+
+
+def _norm_in(unit: Tensor, leaves: list[Tensor]) -> Tensor:
+    return tf.sqrt(sum_of_squares([cast(leaf, unit.dtype) / unit for leaf in leaves], unit.dtype))
