@@ -1,6 +1,5 @@
 """The parameters that a subject accepts."""
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
@@ -38,11 +37,10 @@ class Domain:
         return tuple(dict.fromkeys((*self.takes, *self.bounds, *self.choices)))
 
     def sharded(self, *placements: Placement) -> "Domain":
-        """This domain for a subject whose leaves can lie on the ranks in these ways, which stand in for the others."""
+        """This domain for a subject whose leaves can lie on the ranks in these ways. They stand in for any other."""
 
         def possible(config: Any) -> tuple[Placement, ...]:
-            pairs = zip(config.placements, itertools.cycle(placements))
-            return tuple(wanted if wanted in placements else other for wanted, other in pairs)
+            return config.placements if set(config.placements) <= set(placements) else placements
 
         return replace(self, takes=(*self.takes, "placements", "rank"), tied={**self.tied, "placements": possible})
 

@@ -26,7 +26,8 @@ def test_noise_scale(workload, bench):
     subject = bench.entrant.subject
     if (config := subject.domain.fit(NoiseConfig())) is None or config.replicas > 1:
         pytest.skip("its domain has no single replica")
-    window = [bench.put(gradient(workload, bench.dtype, sample)) for sample in range(2)] * (WINDOW // 2)
+    # As vectors, which is all that the rules give an estimator.
+    window = [bench.put(map(np.ravel, gradient(workload, bench.dtype, sample))) for sample in range(2)] * (WINDOW // 2)
     windows = [list(map(MicroBatch, window))] * (bench.rounds + 2)
     readings = iter(subject.measure(config, windows, bench.entrant.mode.name))
 

@@ -77,7 +77,8 @@ class Judge:
         except MissingFeature as missing:
             return self._result("unsupported", reason=str(missing))
         except RankLost as lost:
-            failure = lost_failure(self.key, *lost.args, self._current, self.on_file)
+            symptom, detail = lost.args
+            failure = lost_failure(self.key, symptom, detail, self._current, self.on_file)
             return replace(
                 self._result("fail"), known=bool(failure.known), cases=len(self._tried) + 1, failures=(failure,)
             )

@@ -28,6 +28,7 @@ _IMPORT_SECONDS = 600.0
 _POLL_SECONDS = 0.05
 _LAST_MESSAGE_SECONDS = 1.0
 _LONGEST_LOG = 2**20
+_MOST_GROWTH_GIBIBYTES = 0.6
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,11 @@ class Worker:
         cases: list[Any] = []
         description = self.description()
         try:
-            return decode(Result, self.ask("judge", key, cases.append))
+            result = decode(Result, self.ask("judge", key, cases.append))
         except Lost as lost:
             return self._lost_result(key, lost, cases, description)
+        self._replace_if_grown()
+        return result
 
     def ask(self, task: str, payload: object, on_case: Callable[[Any], None] = lambda case: None) -> Any:
         """The worker's reply, as plain data. After `Lost`, a new worker has been started."""
@@ -96,8 +99,18 @@ class Worker:
         self._closed = True
         self._stop()
 
+    def _replace_if_grown(self) -> None:
+        """Compilers keep all that they have made, and give no memory back."""
+        held = resident(self._process.pid)
+        # After its first result, by when it has started the device.
+        self._first_held = self._first_held or held
+        if held - self._first_held > _MOST_GROWTH_GIBIBYTES and not self._closed:
+            self._stop()
+            self._start()
+
     def _start(self) -> None:
         self._description = None
+        self._first_held = 0.0
         # A folder of its own, since a killed worker cannot tidy up.
         self._scratch = tempfile.TemporaryDirectory(prefix="stepspec-", ignore_cleanup_errors=True)
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115

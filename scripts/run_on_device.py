@@ -42,7 +42,8 @@ def python(log: Path, *arguments: object) -> int:
         status = subprocess.call(command, stdout=output, stderr=subprocess.STDOUT)
     last = log.read_text(errors="replace").strip().rpartition("\n")[2]
     print(f"{log.stem}: status {status}. {last}", flush=True)
-    return status
+    # A negative status is a signal, which must not pass for success.
+    return 3 if status < 0 else status
 
 
 def stepspec(log: Path, *arguments: object) -> int:

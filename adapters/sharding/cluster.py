@@ -32,11 +32,16 @@ def order(agent: int, *words: Any) -> str:
     return f"reply/{agent}/{number}"
 
 
+def _settings() -> dict[str, str]:
+    """The plug-ins to import, and the switches against a fall-back, which the worker was started with."""
+    return {name: value for name, value in os.environ.items() if name == "STEPSPEC_IMPORT" or "FALLBACK" in name}
+
+
 class RemoteRank:
     """What a `Rank` is, for one that an agent holds."""
 
     def __init__(self, agent: int, *arguments: Any):
-        self._agent, self._key = agent, order(agent, "start", *arguments)
+        self._agent, self._key = agent, order(agent, "start", _settings(), *arguments)
 
     def send(self, job: bytes) -> None:
         self._key = order(self._agent, "job", job)
@@ -78,7 +83,10 @@ def act_as_agent(agent: int, device_index: int) -> None:
             rank.stop()
         if verb == "exit":
             return
-        rank = Rank(*arguments, device_index) if verb == "start" else None
+        rank = None
+        if verb == "start":
+            os.environ.update(arguments[0])
+            rank = Rank(arguments[1], *arguments[2:], device_index)
 
 
 def _carry_out(rank: Rank, job: bytes, next_order: str) -> bytes | None:

@@ -23,7 +23,7 @@ def sharded(subject: Subject, layout: str = "jit", effort: float = 0.15) -> Any:
     Under the layout "jit" its adapter is given sharded arrays, in a mode whose name ends in "jit". Under "map" a
     clipper's is called inside `shard_map` on each device's rows, along the axis named "ranks".
     """
-    entries = {"clip": lambda clip: partial(clip_sharded if layout == "jit" else clip_mapped, clip)}
+    entries: dict[str, Any] = {"clip": lambda clip: partial(clip_sharded if layout == "jit" else clip_mapped, clip)}
     if layout == "jit":
         entries["build"] = lambda build: partial(OnEveryDevice, build)
     mode = Mode(f"sharded-{layout}", compiled=True, effort=effort)

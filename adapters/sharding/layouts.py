@@ -19,7 +19,7 @@ def placement_of(placements: Sequence[str], index: int) -> str:
 def stretch(shape: Sequence[int], rank: int, ranks: int) -> Array:
     """True at the elements that are this rank's, where replicas' gradients add up to the whole."""
     size = math.prod(shape)
-    return (np.arange(size) // max(1, -(-size // ranks)) == rank).reshape(shape)
+    return np.reshape(np.arange(size) // max(1, -(-size // ranks)) == rank, shape)
 
 
 def sharded_copy(

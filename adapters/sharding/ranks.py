@@ -105,19 +105,21 @@ class Rank:
         self.pipe.close()
 
 
-def start(kind: str, size: int) -> tuple[Any, list[Any]]:
+def start(device: Any, size: int) -> tuple[Any, list[Any]]:
+    """The first rank is on `device`, and the others on the devices after it."""
+    kind, first = device.type, device.index or 0
     path = getattr(sys.modules.get(ADAPTER_FILE_MODULE), "__file__", None)
     adapter_file = (path, "".join(linecache.getlines(path))) if path else None
     if size > 1 and "STEPSPEC_CLUSTER" in os.environ:
         from stepspec.adapters.sharding.cluster import across_the_cluster
 
         return None, across_the_cluster(adapter_file, kind, size)
-    if kind != "cpu" and (present := getattr(torch, kind).device_count()) < size:
+    if kind != "cpu" and (present := getattr(torch, kind).device_count() - first) < size:
         raise Unsupported(f"{size} ranks need as many {kind} devices, and there are {present}")
     if kind not in torch.distributed.Backend.default_device_backend_map:
         raise Unsupported(f"torch.distributed has no backend for {kind}")
     folder = tempfile.TemporaryDirectory()
-    return folder, [Rank(adapter_file, kind, f"{folder.name}/store", rank, size, rank) for rank in range(size)]
+    return folder, [Rank(adapter_file, kind, f"{folder.name}/store", rank, size, first + rank) for rank in range(size)]
 
 
 def stop(size: int) -> None:
@@ -125,14 +127,14 @@ def stop(size: int) -> None:
         rank.stop()
 
 
-def on_ranks(kind: str, function: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+def on_ranks(device: Any, function: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
     """Call `function` on as many ranks as there are `arguments`, each with its own. An error on any is raised here."""
     size, jobs = len(arguments), [pickle.dumps((function, each)) for each in arguments]
     if size not in RUNNING:
         # A cluster's agents hold one rank each.
         for other in [other for other in RUNNING if size > 1 and other > 1]:
             stop(other)
-        RUNNING[size] = start(kind, size)
+        RUNNING[size] = start(device, size)
     replies: dict[int, Any] = {}
     try:
         gather(RUNNING[size][1], jobs, replies)

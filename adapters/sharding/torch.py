@@ -31,7 +31,7 @@ def sharded(subject: Subject, layout: str, effort: float = 0.3) -> Any:
     A scaler under "ddp" or "fsdp2" is built from the wrapped model in place of the weights. Each step's loss is
     `model(grads)`, whose gradient the engine averages over the ranks, so SGD's rate is their number.
     """
-    entries = {"build": lambda build: partial(OnEveryRank, layout, build)}
+    entries: dict[str, Any] = {"build": lambda build: partial(OnEveryRank, layout, build)}
     if layout != "ddp":
         entries["clip"] = lambda clip: partial(clip_on_ranks, layout, clip)
     made = sharded_copy(
@@ -78,9 +78,7 @@ def clip_on_ranks(
     layout: str, clip: Callable[..., Clipped], config: ClipConfig, grads: list[Tensor], weights: list[Tensor], mode: str
 ) -> Clipped:
     job = partial(clip_share, layout, clip, config, on_the_host(grads), on_the_host(weights), mode)
-    shares, norms = zip(
-        *on_ranks(grads[0].device.type, job, [()] * (rank_count() if config.placements else 1)), strict=True
-    )
+    shares, norms = zip(*on_ranks(grads[0].device, job, [()] * (rank_count() if config.placements else 1)), strict=True)
     norm = norms[config.rank]
     return Clipped(
         reassembled(config.placements, config.rank, list(shares), grads), None if norm is None else float(norm)
@@ -102,9 +100,7 @@ def step_share(layout: str, config: ScalerConfig, grads: list[Tensor]) -> Any:
 
 class OnEveryRank:
     def __init__(self, layout: str, build: Callable[..., Any], config: ScalerConfig, weights: list[Tensor], mode: str):
-        self.call = partial(
-            on_ranks, weights[0].device.type, arguments=[()] * (rank_count() if config.placements else 1)
-        )
+        self.call = partial(on_ranks, weights[0].device, arguments=[()] * (rank_count() if config.placements else 1))
         self.call(partial(build_share, layout, build, config, on_the_host(weights), mode))
         self.step_share = partial(step_share, layout, config)
         self.reassembled = partial(reassembled, () if layout == "ddp" else config.placements, config.rank)

@@ -49,9 +49,9 @@ class Training:
     def step(self, grads: list[Tensor]) -> Stepped:
         self.optimizer.zero_grad()
         terms = [(w.to(g.dtype) * g).to(w.dtype).sum() for w, g in zip(self.weights, grads, strict=True)]
-        # A pipeline's stage may have no weights.
-        loss = sum(terms) if terms else torch.zeros((), requires_grad=True)
-        self.scaler.scale(loss).backward()
+        # A pipeline's stage may have no loss.
+        if terms:
+            self.scaler.scale(sum(terms)).backward()
         self.scaler.step(self.optimizer)
         self.scaler.update()
         return Stepped(

@@ -46,6 +46,6 @@ def across_ranks(
 
 
 def on_each_rank(measure: Measure, shares: list[Windows], config: NoiseConfig, mode: str) -> list[Reading]:
-    kind, job = shares[0][0][0].grads[0].device.type, partial(measure_share, measure, config, mode)
-    readings: list[Reading] = on_ranks(kind, job, [(moved(share, "cpu"),) for share in shares])[0]
+    device, job = shares[0][0][0].grads[0].device, partial(measure_share, measure, config, mode)
+    readings: list[Reading] = on_ranks(device, job, [(moved(share, "cpu"),) for share in shares])[0]
     return readings

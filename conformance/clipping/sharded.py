@@ -29,8 +29,8 @@ def placed(plain: ClipCase, *placements: Placement, rank: int = 0) -> ClipCase:
 
 def ordinary_edges(setting: ClipSetting) -> Edges:
     return {
-        "one element on each rank": placed(case(1, (3, 4)), "split"),
         "uneven shards": placed(case(1, (3, -4), _UNEVEN), "split", rank=-1),
+        "one element on each rank": placed(case(1, (3, 4)), "split"),
         "an empty shard": placed(case(1, (3, 4), (12,)), "split", rank=-1),
         "a replicated leaf": placed(case(1, (3, 4), _UNEVEN), "replicated", "split", rank=-1),
         "only the whole is above the threshold": placed(case(1, (0.75, -0.75)), "split"),

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from stepspec.conformance import targets
 from stepspec.conformance.codec import decode, encode
-from stepspec.conformance.commands.options import Device, Jobs, Subjects, Targets
+from stepspec.conformance.commands.options import Device, Imports, Jobs, Subjects, Targets
 from stepspec.conformance.errors import UsageError, choose
 from stepspec.conformance.loading import SubjectInfo
 from stepspec.conformance.loss_scale.case import ScalerCase, Steps, finite, overflow
@@ -60,6 +60,7 @@ def schedule(
     subject: Subjects = None,
     device: Device = "cpu",
     jobs: Jobs = None,
+    imports: Imports = None,
 ) -> None:
     """Where each library's schedule first departs from the reference, and the call that expresses it."""
     known_shape: Any = choose("shape", shape, _SHAPES)
@@ -74,7 +75,12 @@ def schedule(
         lambda: ScheduleConfig(known_shape, peak, start, end, *lengths, power, factor, staircase, cycle_growth, cycles)
     )
     case = ScheduleCase(config)
-    _compare(case, describe_schedule(case), target, Options(Selection(["schedule"], subject or ()), device, jobs=jobs))
+    _compare(
+        case,
+        describe_schedule(case),
+        target,
+        Options(Selection(["schedule"], subject or ()), device, jobs=jobs, imports=tuple(imports or ())),
+    )
 
 
 @app.command()
@@ -100,13 +106,19 @@ def scaler(
     subject: Subjects = None,
     device: Device = "cpu",
     jobs: Jobs = None,
+    imports: Imports = None,
 ) -> None:
     """Where each library's loss scaler first departs from the reference, and the call that expresses it."""
     factors = growth_factor, backoff_factor, hysteresis, floor, ceiling, overflow_fraction, abort_scale
     config = _valid(lambda: ScalerConfig(initial_scale, growth_interval, *factors))
     _valid(lambda: initial_state(config))
     case = ScalerCase(config, _history(history or f"{min(growth_interval, LONGEST_HISTORY // 2) + 1}F,IFIF,200I,2F"))
-    _compare(case, describe_scaler(case), target, Options(Selection(["loss-scale"], subject or ()), device, jobs=jobs))
+    _compare(
+        case,
+        describe_scaler(case),
+        target,
+        Options(Selection(["loss-scale"], subject or ()), device, jobs=jobs, imports=tuple(imports or ())),
+    )
 
 
 def _valid(build: Callable[[], Any]) -> Any:

@@ -7,7 +7,16 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from stepspec.safe.jax.operations import OPS, AxisName, Tree, in_few_parts, sum_across, sum_of_squares, working_dtype
+from stepspec.safe.jax.operations import (
+    OPS,
+    AxisName,
+    Tree,
+    in_few_parts,
+    require_varying,
+    sum_across,
+    sum_of_squares,
+    working_dtype,
+)
 from stepspec.safe.shared.arguments import require_threshold
 from stepspec.safe.shared.norm import LEAST_TRUSTED_SUM, Norm, clipping_factors
 from stepspec.safe.shared.operations import Tensor
@@ -30,6 +39,7 @@ def clip_with_norm(grads: Tree, max_norm: float | Tensor, *, axis_name: AxisName
     A NaN or infinity makes every gradient NaN, and so does a negative `max_norm` that is an array.
     """
     _require_valid(max_norm)
+    require_varying(grads, axis_name, "clip outside shard_map, where replicated leaves count once")
     threshold = float(max_norm) if isinstance(max_norm, Real) else max_norm
     clipped: tuple[Tree, Tensor] = jax.jit(_clip, static_argnums=2)(grads, threshold, axis_name)
     return clipped

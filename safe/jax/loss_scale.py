@@ -62,7 +62,9 @@ def with_loss_scale(
     inner = optax.with_extra_args_support(inner)
 
     def init(params: Tree) -> LossScaleState:
-        return LossScaleState(jnp.float32(initial_scale), jnp.int32(0), jnp.bool_(False), inner.init(params))
+        # `inner` is given float32 gradients, so state of a narrower dtype would not stay so.
+        wide = jax.tree_util.tree_map(lambda leaf: jnp.asarray(leaf, working_dtype([leaf])), params)
+        return LossScaleState(jnp.float32(initial_scale), jnp.int32(0), jnp.bool_(False), inner.init(wide))
 
     def update(updates: Tree, state: LossScaleState, params: Tree = None, **extra: Any) -> tuple[Tree, LossScaleState]:
         grads, finite = unscale(updates, state.scale, axis_name=axis_name)

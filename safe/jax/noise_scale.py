@@ -6,7 +6,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from stepspec.safe.jax.operations import OPS, AxisName, Tree, sum_across, sum_of_squares, working_dtype
+from stepspec.safe.jax.operations import (
+    OPS,
+    AxisName,
+    Tree,
+    require_varying,
+    sum_across,
+    sum_of_squares,
+    tracked_axes,
+    working_dtype,
+)
 from stepspec.safe.shared.arguments import require_count, require_decay
 from stepspec.safe.shared.noise import Averages, NoiseReading, Tally, conclude
 from stepspec.safe.shared.operations import Tensor
@@ -39,12 +48,18 @@ class NoiseScaleMeter:
         sums = jax.tree_util.tree_map(lambda leaf: jnp.zeros_like(leaf, working_dtype([leaf])), params)
         # Each scalar is an array of its own, so that the state can be donated.
         zeros = [jnp.zeros((), dtype) for _ in range(6)]
-        return NoiseScaleState(sums, Tally(*zeros[:3]), Averages(*zeros[3:]))
+        tally = Tally(*zeros[:3])
+        if tracked_axes(self.axis_name):
+            # These differ between replicas after one micro-batch, and the carry of a scan must keep its type.
+            zero = 0 * jax.lax.axis_index(self.axis_name)
+            sums, tally = jax.tree_util.tree_map(lambda each: each + zero.astype(each.dtype), (sums, tally))
+        return NoiseScaleState(sums, tally, Averages(*zeros[3:]))
 
     def add(self, state: NoiseScaleState, grads: Tree, size: int | Tensor = 1) -> NoiseScaleState:
         """With the gradients of `size` more examples. Those of no examples are dropped, even if they are NaN."""
         if isinstance(size, int):
             require_count("size", size, 0)
+        require_varying(grads, self.axis_name, "differentiate jax.lax.pcast(params, axis_name, to='varying')")
         added: NoiseScaleState = jax.jit(_add)(state, grads, size)
         return added
 

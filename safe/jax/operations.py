@@ -30,9 +30,37 @@ def sum_across(value: Tree, axis_name: AxisName) -> Tree:
 def in_few_parts(leaves: Sequence[Tensor], dtype: Any) -> list[Tensor]:
     """The same elements with the short leaves joined, since a reduction of their own costs more than the copy."""
     parts = [jnp.asarray(leaf, dtype) for leaf in leaves]
-    short = [part.ravel() for part in parts if 0 < part.size <= _SHORT]
-    return [part for part in parts if part.size > _SHORT] + ([jnp.concatenate(short)] if short else [])
+    short = [part.ravel() for part in parts if part.size and _can_join(part)]
+    return [part for part in parts if part.size and not _can_join(part)] + ([jnp.concatenate(short)] if short else [])
 
 
 def sum_of_squares(leaves: Sequence[Tensor], dtype: Any) -> Tensor:
     return jnp.sum(jnp.array([jnp.sum(jnp.square(part)) for part in in_few_parts(leaves, dtype)], dtype))
+
+
+def tracked_axes(axis_name: AxisName) -> frozenset[Hashable]:
+    """Those of `axis_name` along which `shard_map` records what varies. Elsewhere there are none."""
+    try:
+        return frozenset() if axis_name is None else _varying(jax.lax.axis_index(axis_name))
+    except NameError:
+        return frozenset()
+
+
+def require_varying(tree: Tree, axis_name: AxisName, advice: str) -> None:
+    axes = tracked_axes(axis_name)
+    if axes and not all(axes <= _varying(leaf) for leaf in jax.tree_util.tree_leaves(tree)):
+        raise ValueError(
+            f"a gradient is the same all along {axis_name!r}, and would count once for each device; {advice}"
+        )
+
+
+def _varying(value: Tensor) -> frozenset[Hashable]:
+    kind = jax.typeof(value) if hasattr(jax, "typeof") else None
+    manual = getattr(kind, "manual_axis_type", None)
+    return frozenset(getattr(kind, "vma", ()) if manual is None else manual.varying)
+
+
+def _can_join(leaf: Tensor) -> bool:
+    """On a mesh with explicit axes, a sharded leaf can be neither flattened nor joined to another."""
+    sharding = getattr(jax.typeof(leaf), "sharding", None) if hasattr(jax, "typeof") else None
+    return bool(leaf.size <= _SHORT and not any(getattr(sharding, "spec", ())))

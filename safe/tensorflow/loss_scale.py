@@ -36,6 +36,12 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):  # type: ignore[m
         super().apply(grads, trainable_variables)
         self.dynamic_scale.assign(OPS.clip(tf.convert_to_tensor(self.dynamic_scale), self.min_scale, self.max_scale))
 
+    def stateless_apply(self, optimizer_variables: list[Tensor], grads: list[Tensor], trainable_variables: Any) -> Any:
+        weights, state = super().stateless_apply(optimizer_variables, grads, trainable_variables)
+        pairs = zip(self.variables, state, strict=True)
+        limits = self.min_scale, self.max_scale
+        return weights, [OPS.clip(value, *limits) if each is self.dynamic_scale else value for each, value in pairs]
+
     def check_finite(self, grads: list[Tensor]) -> Tensor:
         leaves = values_of(grads)
         if self.min_scale < 1:

@@ -32,6 +32,8 @@ class NoiseScaleMeter(tf.Module):  # type: ignore[misc]
         super().__init__(name)
         variables, self._decay = list(variables), decay
         self._sums = [_local(each.shape, working_dtype([each]), tf.VariableAggregation.SUM) for each in variables]
+        # The variables that every micro-batch so far has left out. Zeros in place of None would let them decay.
+        self._unused: frozenset[int] | None = None
         self._tally = _local((3,), working_dtype(variables), tf.VariableAggregation.SUM)
         self._averages = _local((3,), working_dtype(variables), tf.VariableAggregation.ONLY_FIRST_REPLICA)
 
@@ -40,6 +42,8 @@ class NoiseScaleMeter(tf.Module):  # type: ignore[misc]
         require(len(grads) == len(self._sums), "the number of gradients", len(grads), str(len(self._sums)))
         if isinstance(size, int):
             require_count("size", size, 0)
+        absent = frozenset(index for index, grad in enumerate(grads) if grad is None)
+        self._unused = absent if self._unused is None else self._unused & absent
         grads, weight = [summed(grad) for grad in grads], tf.cast(size, self._tally.dtype)
 
         def accumulate() -> None:
@@ -58,6 +62,7 @@ class NoiseScaleMeter(tf.Module):  # type: ignore[misc]
         """The window's mean gradient, still scaled by `loss_scale`, and the reading. A new window starts.
 
         Each replica gets an equal share of that gradient, since a Keras optimizer adds the replicas' up.
+        It is dense, and None for a variable that has never had one.
         """
         tally, *sums = sum_over_replicas([tf.convert_to_tensor(each) for each in (self._tally, *self._sums)])
         tally = Tally(*tf.unstack(tally))
@@ -76,7 +81,7 @@ class NoiseScaleMeter(tf.Module):  # type: ignore[misc]
         del sums
         for variable in (self._tally, *self._sums):
             variable.assign(tf.zeros(variable.shape, variable.dtype))
-        return shares, reading
+        return [None if index in (self._unused or ()) else share for index, share in enumerate(shares)], reading
 
 
 def _local(shape: Any, dtype: Any, aggregation: Any) -> Any:

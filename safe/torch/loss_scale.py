@@ -1,5 +1,6 @@
 """A `GradScaler` with a floor and a ceiling."""
 
+import copy
 from typing import Any
 
 import torch
@@ -41,7 +42,12 @@ class GradScaler(torch.amp.GradScaler):  # type: ignore[misc]
         """Whether an optimizer skipped its step before the last `update()`. Reading it waits for the device."""
         return any(map(bool, self._last_overflows))
 
+    def unscale_(self, optimizer: Any) -> None:
+        self._start_without_a_loss(optimizer)
+        super().unscale_(optimizer)
+
     def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        self._start_without_a_loss(optimizer)
         if self.is_enabled() and getattr(optimizer, "_step_supports_amp_scaling", False) and _lacks_state(optimizer):
             # A fused optimizer makes its state even on a step that it skips, and fused SGD leaves that uninitialised.
             state = self._per_optimizer_states[id(optimizer)]
@@ -64,6 +70,18 @@ class GradScaler(torch.amp.GradScaler):  # type: ignore[misc]
         if "scale" in state_dict:
             state_dict = {**state_dict, "scale": min(max(state_dict["scale"], self.min_scale), self.max_scale)}
         super().load_state_dict(state_dict)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "GradScaler":
+        memo[id(self._group)] = self._group
+        copied = object.__new__(type(self))
+        copied.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return copied
+
+    def _start_without_a_loss(self, optimizer: Any) -> None:
+        """Only the last stage of a pipeline calls `scale()`, which is where the scale is made."""
+        if self.is_enabled() and self._group is not None and self._scale is None:
+            devices = (parameter.device for group in optimizer.param_groups for parameter in group["params"])
+            self._lazy_init_scale_growth_tracker(next(devices, torch.device(self._device)))
 
     def _unscale_grads_(self, optimizer: Any, inv_scale: Tensor, found_inf: Tensor, allow_fp16: bool) -> Any:
         found = super()._unscale_grads_(optimizer, inv_scale, found_inf, allow_fp16)

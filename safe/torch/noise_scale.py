@@ -11,20 +11,26 @@ from stepspec.safe.shared.operations import Tensor
 from stepspec.safe.torch.operations import OPS, widest
 from stepspec.safe.torch.shards import Batch, as_list, batches_of, for_collective, global_norm, gradients_of, summed
 
+_NOT_SAID: Any = object()
+
 
 class NoiseScaleMeter:
     """Call `add(size)` after each micro-batch's `backward()`, and `finish()` before unscaling and clipping.
 
     Each loss is the mean over its own micro-batch, and is not divided by their number. `decay` is the share of the
     smoothed terms that each window keeps. With a `group` of replicas, the micro-batches of all are measured and
-    averaged together, so run each under DDP's `no_sync()`; every trainable parameter then gets a gradient.
+    averaged together, so run each under DDP's `no_sync()`; every trainable parameter then gets a dense gradient.
+    `group=None` says that every micro-batch is averaged already, or that this rank has no replicas.
     It holds one copy of the gradient, in float32 or wider, and only within a window.
     """
 
-    def __init__(self, parameters: Tensor | Iterable[Tensor], decay: float = 0.99, *, group: Any = None):
+    def __init__(self, parameters: Tensor | Iterable[Tensor], decay: float = 0.99, *, group: Any = _NOT_SAID):
         require_decay(decay)
         self._parameters, self._decay, self._group = as_list(parameters), decay, group
         require(bool(self._parameters), "parameters", self._parameters, "one tensor or more")
+        if group is _NOT_SAID:
+            _require_no_replicas(self._parameters)
+            self._group = None
         device = self._parameters[0].device
         self._zero = torch.zeros((), dtype=widest(device), device=device)
         self._tally, self._averages = Tally(*[self._zero] * 3), Averages(*[self._zero] * 3)
@@ -35,6 +41,10 @@ class NoiseScaleMeter:
         require_count("size", size, 0)
         present = [index for index, parameter in enumerate(self._parameters) if parameter.grad is not None]
         owners = [self._parameters[index] for index in present]
+        if size and not present:
+            raise RuntimeError(
+                "no parameter has a gradient; under FSDP2, build the meter after fully_shard and keep gradient sync on"
+            )
         with torch.no_grad():
             if size:
                 grads, (squares, examples, groups) = gradients_of(owners), self._tally
@@ -94,10 +104,28 @@ class NoiseScaleMeter:
     def _pool_replicas(self) -> None:
         tally = for_collective(torch.stack(self._tally), self._group)
         for index, parameter in enumerate(self._parameters):
-            if self._sums[index] is None and parameter.requires_grad:
+            # Every rank must bring the same kind of tensor to each collective.
+            if (total := self._sums[index]) is not None:
+                self._sums[index] = total.to_dense() if total.is_sparse else summed(total)
+            elif parameter.requires_grad:
                 dtype = torch.promote_types(parameter.dtype, torch.float32)
                 self._sums[index] = torch.zeros_like(parameter, dtype=dtype)
-        shared = [tally, *(total for total in self._sums if total is not None)]
+        present = (total for total in self._sums if total is not None)
+        shared = [tally, *(total.to_local() if hasattr(total, "placements") else total for total in present)]
         for work in [torch.distributed.all_reduce(each, group=self._group, async_op=True) for each in shared]:
             work.wait()
         self._tally = Tally(*tally.to(self._zero))
+
+
+def _require_no_replicas(parameters: list[Tensor]) -> None:
+    """DDP's usual loop averages the last micro-batch alone, which here would let the replicas drift apart."""
+    several = torch.distributed.is_available() and torch.distributed.is_initialized()
+    if (
+        several
+        and torch.distributed.get_world_size() > 1
+        and not any(hasattr(each, "placements") for each in parameters)
+    ):
+        raise ValueError(
+            "on several ranks, pass the replicas' group= and run every micro-batch under no_sync(), "
+            "or pass group=None and run none under it"
+        )

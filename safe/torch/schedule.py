@@ -73,7 +73,4 @@ class WarmupDecayLR(torch.optim.lr_scheduler.LRScheduler):  # type: ignore[misc]
         return {**super().state_dict(), "_curve": asdict(self._curve)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """It sets the optimizer's rates too, so the order in which the two are built and loaded does not matter."""
         super().load_state_dict({**state_dict, "_curve": Curve(**state_dict["_curve"])})
-        for group, rate in zip(self.optimizer.param_groups, self.get_lr(), strict=True):
-            group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], torch.Tensor) else rate

@@ -74,9 +74,10 @@ def global_norm(batches: Sequence[Batch], order: float, group: Any = None) -> No
 
 
 def for_collective(tensor: Tensor, group: Any) -> Tensor:
-    """NCCL takes no tensor from a rank that has offloaded its gradients, or has none."""
-    on_host = tensor.device.type == "cpu" and torch.distributed.get_backend(group) == "nccl"
-    return tensor.cuda() if on_host else tensor
+    """A rank that has offloaded its gradients, or has none, must still meet the others in NCCL."""
+    if tensor.device.type != "cpu" or "nccl" not in (backends := torch.distributed.get_backend_config(group)):
+        return tensor
+    return tensor.cuda() if "cpu:" not in backends or torch.cuda.is_initialized() else tensor
 
 
 def _across(group: Any, norm: Norm, order: float) -> Norm:

@@ -58,6 +58,8 @@ FINDINGS = [
         ("deepspeed", "dynamic-scale", "STEP-UPDATE", "float16", stage, -0.75 * (1 + 3 + 0.5 / 2), "growth_interval=2")
         for stage in ("zero-1", "zero-2", "zero-3")
     ),
+    ("torch", "sharded-fsdp2", "CLIP-SHARDED-RANGE", "float16", "", 0.0, "gradients: [300, 400]"),
+    ("torch", "sharded-fsdp2", "CLIP-SHARDED-NONFINITE", "float32", "", 1.0, "gradients: [1, nan]"),
     ("gns-pytorch", "compute_gns", "NOISE-UNRESOLVED", "float32", "", 0.0, "[1], [-1]"),
     ("fairscale", "AdaScale", "NOISE-NONFINITE", "float32", "", math.nan, "[inf], [1]"),
 ]

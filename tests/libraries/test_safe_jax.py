@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from support import python
+
 pytestmark = pytest.mark.target("safe-jax")
 optax = pytest.importorskip("optax")
 jax, jnp = pytest.importorskip("jax"), pytest.importorskip("jax.numpy")
@@ -39,3 +41,43 @@ def test_the_meter_is_the_carry_of_a_scan_and_takes_the_loss_scale_out():
     mean, reading, _ = meter.finish(state, 1024.0)
     assert (mean.tolist(), reading.status) == ([2048], "ok")
     assert (float(reading.signal), float(reading.noise)) == pytest.approx((3, 2))
+
+
+def test_the_optimizer_state_of_half_precision_weights_keeps_its_dtype():
+    optimizer, weight = safe.with_loss_scale(optax.adam(1.0)), jnp.ones(2, jnp.bfloat16)
+    state, _ = jax.lax.scan(
+        lambda state, _: (optimizer.update(weight, state)[1], None), optimizer.init(weight), length=2
+    )
+    assert int(state.finite_steps) == 2
+
+
+ON_A_MESH = """
+import jax, jax.numpy as jnp, numpy as np, pytest
+from jax.sharding import NamedSharding, PartitionSpec as P
+from stepspec.safe import jax as safe
+
+mesh = jax.make_mesh((2,), ("x",), (jax.sharding.AxisType.Explicit,))
+split = lambda values, *axes: jax.device_put(np.float32(values), NamedSharding(mesh, P(*axes)))
+with jax.set_mesh(mesh):
+    grads = [split([[3, 4]], None, "x"), split([12])]
+    assert float(safe.clip_with_norm(grads, 1.0)[1]) == 13
+    assert safe.unscale(grads, 2.0)[1]
+    plain = safe.NoiseScaleMeter()
+    assert float(plain.add(plain.init(grads), grads).tally.squares) == 169
+
+    meter = safe.NoiseScaleMeter(axis_name="x")
+    def window(prepare, weight, batches):
+        add = lambda state, batch: (meter.add(state, jax.grad(lambda w: (w * batch).sum())(prepare(weight))), None)
+        return meter.finish(jax.lax.scan(add, meter.init(weight), batches)[0])[0]
+    def run(prepare):
+        mapped = jax.shard_map(lambda *given: window(prepare, *given), in_specs=(P(), P("x")), out_specs=P())
+        return mapped(split([0]), split([[1], [2], [5], [6]], "x"))
+    assert run(lambda weight: jax.lax.pcast(weight, "x", to="varying")).tolist() == [3.5]
+    with pytest.raises(ValueError, match="pcast"):
+        run(lambda weight: weight)
+"""
+
+
+def test_explicit_meshes_work_and_a_gradient_that_is_summed_already_is_refused():
+    outcome = python("-c", ON_A_MESH, XLA_FLAGS="--xla_force_host_platform_device_count=2", JAX_PLATFORMS="cpu")
+    assert outcome.returncode == 0, outcome.stderr

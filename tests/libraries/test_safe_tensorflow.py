@@ -8,7 +8,7 @@ pytestmark = pytest.mark.target("safe-tensorflow")
 
 PROGRAM = """
 import keras, numpy as np
-from stepspec.safe.tensorflow import LossScaleOptimizer, SafeClipping, WarmupDecay
+from stepspec.safe.tensorflow import LossScaleOptimizer, NoiseScaleMeter, SafeClipping, WarmupDecay
 
 @keras.saving.register_keras_serializable()
 class SGD(SafeClipping, keras.optimizers.SGD):
@@ -27,6 +27,14 @@ model.save("model.keras")
 model = keras.saving.load_model("model.keras")
 model.fit(np.float32([[np.inf, 0], [3, 4]]), np.zeros(2), batch_size=1, shuffle=False, verbose=0)
 print(float(model.optimizer.dynamic_scale), *model.get_weights()[0].ravel())
+
+optimizer, overflow = model.optimizer, [keras.ops.full((2, 1), np.inf)]
+state = optimizer.stateless_apply([v.value for v in optimizer.variables], overflow, [model.weights[0].value])[1]
+assert [float(value) for v, value in zip(optimizer.variables, state) if v is optimizer.dynamic_scale] == [8]
+
+meter = NoiseScaleMeter(model.weights * 2)
+meter.add([keras.ops.ones((2, 1)), None])
+assert [grad is None for grad in meter.finish()[0]] == [False, True]
 """
 
 

@@ -5,6 +5,8 @@ import math
 
 import pytest
 
+from support import python
+
 pytestmark = pytest.mark.target("safe-torch")
 torch = pytest.importorskip("torch")
 safe = pytest.importorskip("stepspec.safe.torch")
@@ -73,7 +75,7 @@ def test_the_scheduler_survives_a_weights_only_load():
     torch.save(first.state_dict(), file)
     second = build()
     second.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
-    assert second.optimizer.param_groups[0]["lr"] == 0.5
+    assert second.get_lr() == [0.5]
 
 
 def test_the_meter_takes_the_loss_scale_out_and_leaves_unused_parameters_alone():
@@ -92,3 +94,43 @@ def test_the_meter_refuses_to_lose_a_gradient():
     with pytest.raises(RuntimeError, match="call add"):
         safe.NoiseScaleMeter(weight).finish()
     assert weight.grad.item() == 1
+
+
+def test_the_meter_refuses_a_micro_batch_that_left_no_gradient():
+    with pytest.raises(RuntimeError, match="no parameter has a gradient"):
+        safe.NoiseScaleMeter(torch.zeros(1)).add(8)
+
+
+def test_loading_a_later_phase_leaves_the_current_rate_alone():
+    optimizer = torch.optim.SGD([torch.zeros(1)], 1.0)
+    phases = [torch.optim.lr_scheduler.LinearLR(optimizer, 0.25), safe.WarmupDecayLR(optimizer, 4, 8)]
+    scheduler = torch.optim.lr_scheduler.SequentialLR(optimizer, phases, [5])
+    scheduler.load_state_dict(scheduler.state_dict())
+    assert optimizer.param_groups[0]["lr"] == 0.25
+
+
+ON_TWO_RANKS = """
+import copy, pytest, torch
+from stepspec.adapters.sharding.ranks import on_ranks
+from stepspec.safe import torch as safe
+
+def on_a_rank():
+    world, table = torch.distributed.group.WORLD, torch.nn.Embedding(2, 1, sparse=True)
+    with pytest.raises(ValueError, match="no_sync"):
+        safe.NoiseScaleMeter(table.parameters())
+    meter, first = safe.NoiseScaleMeter(table.parameters(), group=world), torch.distributed.get_rank() == 0
+    if first:
+        table(torch.tensor([1])).sum().backward()
+    meter.add(int(first))
+    scaler = copy.deepcopy(safe.GradScaler("cpu", 8.0, group=world))
+    return meter.finish().status, table.weight.grad.ravel().tolist(), scaler.get_scale()
+
+if __name__ == "__main__":
+    print(on_ranks(torch.device("cpu"), on_a_rank, [(), ()]))
+"""
+
+
+def test_replicas_must_be_declared_and_agree_where_one_has_no_gradient(tmp_path):
+    (tmp_path / "ranks.py").write_text(ON_TWO_RANKS)
+    outcome = python(tmp_path / "ranks.py")
+    assert outcome.stdout.strip() == str([("insufficient", [0.0, 1.0], 8.0)] * 2), outcome.stderr

@@ -97,4 +97,4 @@ def test_a_local_norm_inside_shard_map_is_caught(tmp_path):
     (tmp_path / "mine.py").write_text(IN_SHARD_MAP)
     outcome = stepspec("run", "mine.py", *ONE_RULE, "--json", "r.json", cwd=tmp_path)
     (result,) = report.read(tmp_path / "r.json").results
-    assert (outcome.returncode, result.mode, result.failures[0].observed) == (1, "sharded-map", 1.0)
+    assert (outcome.returncode, result.mode, result.failures[0].symptom) == (1, "sharded-map", "too-high")

@@ -49,6 +49,7 @@ KERNELS = [
     aten.empty.memory_format, aten.empty_strided.default, aten._copy_from.default, aten._local_scalar_dense.default,
     aten.zero_.default, aten.fill_.Scalar, aten.stack.default, aten.add.Tensor, aten.mul.Tensor, aten.mul_.Tensor,
     aten.reciprocal.default, aten.clamp.default, aten.clamp_.default, aten.linalg_vector_norm.default,
+    aten.as_strided.default,
 ]  # fmt: skip
 LIBRARY = torch.library.Library("aten", "IMPL")
 for each in KERNELS:
