@@ -12,7 +12,7 @@ from stepspec.reference.accumulation import big_batch
 from stepspec.reference.step import feed, initial_state
 from workloads import gradient, size_in_bytes
 
-WINDOW, BATCH, WIDTH = 4, 512, 1024
+WINDOW, BATCH, WIDTH = 4, 4096, 512
 PLAIN = f"plain accumulation: the mean of {WINDOW} gradients that are already on the device"
 
 
@@ -52,7 +52,7 @@ def test_accumulation(workload, bench):
 
 
 @pytest.mark.subjects("accumulation", one_for_each_framework=True)
-@pytest.mark.parametrize("size", [4, 16, 64, 256, BATCH])
+@pytest.mark.parametrize("size", [16, 64, 256, 1024, BATCH])
 def test_micro_batch_size(bench, size):
     if type(bench.kernels).mean_gradient is Kernels.mean_gradient or bench.dtype != "float32":
         pytest.skip("the model is written in float32, for PyTorch, JAX and TensorFlow")
