@@ -99,15 +99,6 @@ class Worker:
         self._closed = True
         self._stop()
 
-    def _replace_if_grown(self) -> None:
-        """Compilers keep all that they have made, and give no memory back."""
-        held = resident(self._process.pid)
-        # After its first result, by when it has started the device.
-        self._first_held = self._first_held or held
-        if held - self._first_held > _MOST_GROWTH_GIBIBYTES and not self._closed:
-            self._stop()
-            self._start()
-
     def _start(self) -> None:
         self._description = None
         self._first_held = 0.0
@@ -127,6 +118,15 @@ class Worker:
         self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         threading.Thread(target=_pump, args=(self._process.stdout, self._messages), daemon=True).start()
         self._send(self.assignment)
+
+    def _replace_if_grown(self) -> None:
+        """Compilers keep all that they have made, and give no memory back."""
+        held = resident(self._process.pid)
+        # After its first result, by when it has started the device.
+        self._first_held = self._first_held or held
+        if held - self._first_held > _MOST_GROWTH_GIBIBYTES and not self._closed:
+            self._stop()
+            self._start()
 
     def _stop(self) -> None:
         if self._log.closed:
