@@ -141,7 +141,7 @@ def _history(text: str) -> tuple[Steps, ...]:
 
 def _compare(case: Any, heading: list[str], names: list[str] | None, options: Options) -> None:
     run = Run(targets.resolve(names or []), options)
-    answers = run.each_subject(partial(_ask, case))
+    answers = list(filter(None, run.each_subject(partial(_ask, case))))
     if options.selection.subjects:
         run.require_a_selection()
     answers += [Answer(each.target, "error", each.reason or "") for each in run.import_errors()]
@@ -162,7 +162,10 @@ def _compare(case: Any, heading: list[str], names: list[str] | None, options: Op
     raise typer.Exit(3 * any(answer.outcome == "error" for answer in answers))
 
 
-def _ask(case: Any, worker: Worker, subject: SubjectInfo) -> Answer:
+def _ask(case: Any, worker: Worker, subject: SubjectInfo) -> Answer | None:
+    # On one rank it would only repeat the subject that it was made from.
+    if subject.sharded:
+        return None
     try:
         return decode(Answer, worker.ask("compare", Question(subject.name, encode(case))))
     except Lost as lost:

@@ -62,5 +62,7 @@ def _varying(value: Tensor) -> frozenset[Hashable]:
 
 def _can_join(leaf: Tensor) -> bool:
     """On a mesh with explicit axes, a sharded leaf can be neither flattened nor joined to another."""
-    sharding = getattr(jax.typeof(leaf), "sharding", None) if hasattr(jax, "typeof") else None
-    return bool(leaf.size <= _SHORT and not any(getattr(sharding, "spec", ())))
+    # Releases that cannot say also spread a joined array's sharding to leaves that it does not divide.
+    if leaf.size > _SHORT or not hasattr(jax, "typeof"):
+        return False
+    return not any(getattr(getattr(jax.typeof(leaf), "sharding", None), "spec", ()))
