@@ -58,8 +58,8 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.option.help:
         return
     try:
-        if config.option.rounds < 1 or config.option.benchmark_disable:
-            raise UsageError("the benchmarks need --rounds of 1 or more, and no --benchmark-disable")
+        if config.option.rounds < 1:
+            raise UsageError("--rounds must be 1 or more")
         if config.option.report:
             files.require_writable(config.option.report)
         if kind_of(config.option.device) != "cpu":
@@ -96,6 +96,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 @pytest.fixture
 def bench(request: pytest.FixtureRequest, benchmark: Any, entrant: Entrant) -> Iterator[Bench]:
     option, subject = request.config.option, entrant.subject
+    if benchmark.disabled:
+        pytest.exit("stepspec: pytest-benchmark is switched off, by --benchmark-disable or by pytest-xdist", 2)
     dtype = option.dtype
     if subject.area == "schedule":
         dtype = subject.dtypes[-1]

@@ -23,7 +23,10 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bench")
     (folder / "mine.py").write_text(ADAPTER)
     options = ["--target=mine.py", "--workload=small-leaves-tenth", "--rounds=2", "--report=bench.json"]
-    outcome = python("-B", "-m", "pytest", TESTS.parent / "benchmarks", *options, cwd=folder, PYTHONPATH=str(TESTS))
+    with pytest.MonkeyPatch.context() as patch:
+        # With it, pytest-benchmark takes itself for one of this run's workers, and times nothing.
+        patch.delenv("PYTEST_XDIST_WORKER", raising=False)
+        outcome = python("-B", "-m", "pytest", TESTS.parent / "benchmarks", *options, cwd=folder, PYTHONPATH=str(TESTS))
     return outcome, folder / "bench.json"
 
 
