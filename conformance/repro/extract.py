@@ -78,7 +78,7 @@ class Extractor:
             self.imports.add(ast.unparse(ast.Import([alias])))
         elif not is_the_suite(statement.module or "") and statement.level == 0:
             self.imports.add(ast.unparse(ast.ImportFrom(statement.module, [alias], 0)))
-        elif isinstance(getattr(module, name), ModuleType):
+        elif isinstance(getattr(module, name), ModuleType | str | int | float | tuple):
             self._define(sys.modules[statement.module or ""], alias.name)
         elif self.expression(getattr(module, name)) != name:
             raise NoSourceError(f"{name} is imported under another name")

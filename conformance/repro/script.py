@@ -28,8 +28,7 @@ def _assemble(key: Key, setting: Setting[Any], config: Any, mismatch: Mismatch) 
     subject, body = setting.subject, "\n".join(mismatch.script())
     entry = area_of(key.rule).entry(subject)
     function = entry.func if isinstance(entry, partial) else entry
-    home = getattr(function, "__module__", "")
-    built_in = home.startswith("stepspec.adapters.") and home != functions.__name__
+    built_in = _is_built_in(entry)
 
     # Where the adapter runs the whole loop itself, only it knows which methods it calls.
     drives_methods = subject.area in ("loss-scale", "schedule")
@@ -66,6 +65,14 @@ def _assemble(key: Key, setting: Setting[Any], config: Any, mismatch: Mismatch) 
         *(line for line in setup if not line.startswith("import ")),
     ]
     return "\n\n".join([_header(key, mismatch), "\n".join(preamble), code]) + "\n"
+
+
+def _is_built_in(entry: Any) -> bool:
+    """All of it: a built-in wrapper may hold a user's function, whose `config` and `mode` could mean anything."""
+    if isinstance(entry, partial):
+        return all(_is_built_in(part) for part in (entry.func, *entry.args) if callable(part))
+    home = getattr(entry, "__module__", "")
+    return home.startswith("stepspec.adapters.") and home != functions.__name__
 
 
 def _header(key: Key, mismatch: Mismatch) -> str:

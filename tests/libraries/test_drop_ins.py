@@ -34,7 +34,7 @@ def test_they_need_their_framework_alone(framework):
         pytest.param(*row, marks=pytest.mark.target(row[0]))
         for row in [
             ("torch", "SCALE-FLOOR", "GradScaler", "stepspec.safe.torch.GradScaler"),
-            ("torch", "CLIP-HALF-RANGE", "clip_grad_value_", None),
+            ("torch", "CLIP-NO-GRADIENT", "clip_grad_value_", None),
             ("optax", "CLIP-HALF-RANGE", "clip_by_global_norm", "stepspec.safe.jax.clip_by_global_norm"),
             ("tensorflow", "CLIP-SPARSE", "clip_by_global_norm", "stepspec.safe.tensorflow.clip_by_global_norm"),
         ]
