@@ -1,17 +1,26 @@
 """The built-in targets, described without importing any of them."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 
 
 @dataclass(frozen=True)
 class Builtin:
-    """`modules` must be importable, the library under test first; `install` is what pip needs for them."""
+    """`adapter` is the module in `stepspec.adapters` that has the `SUBJECTS`.
+
+    `modules` must be importable, the library under test first; `install` is what pip needs for them.
+    `distribution` gives the library's version, where its module has none and another name.
+    `environment` is set before a worker imports it. With `own_loop` its users write the training loop, and so can put
+    a drop-in into it; a trainer's users cannot.
+    """
 
     adapter: str
     modules: tuple[str, ...]
     install: str
+    distribution: str | None = None
+    environment: dict[str, str] = field(default_factory=dict, hash=False)
+    own_loop: bool = False
 
 
 def keras_backend() -> str:
@@ -29,12 +38,12 @@ def lightning_package() -> str:
 def builtin_targets() -> dict[str, Builtin]:
     backend, lightning = keras_backend(), lightning_package()
     return {
-        "optax": Builtin("optax.target", ("optax", "jax", "jaxlib"), "optax"),
-        "flax": Builtin("flax", ("flax", "jax", "jaxlib"), "flax"),
-        "jmp": Builtin("jmp", ("jmp", "jax", "jaxlib"), "jmp jax"),
-        "torch": Builtin("torch.target", ("torch",), "torch"),
+        "optax": Builtin("optax.target", ("optax", "jax", "jaxlib"), "optax", own_loop=True),
+        "flax": Builtin("flax", ("flax", "jax", "jaxlib"), "flax", own_loop=True),
+        "jmp": Builtin("jmp", ("jmp", "jax", "jaxlib"), "jmp jax", own_loop=True),
+        "torch": Builtin("torch.target", ("torch",), "torch", own_loop=True),
         "tensorflow": Builtin("tensorflow.target", ("tensorflow",), "tensorflow"),
-        "keras": Builtin("keras.target", ("keras", backend), f"keras {backend}"),
+        "keras": Builtin("keras.target", ("keras", backend), f"keras {backend}", own_loop=True),
         "paddle": Builtin("paddle.target", ("paddle",), "paddlepaddle"),
         "lightning": Builtin("lightning.target", (lightning, "torch"), lightning.replace("_", "-")),
         "accelerate": Builtin("accelerate.target", ("accelerate", "torch"), "accelerate"),
@@ -49,7 +58,15 @@ def builtin_targets() -> dict[str, Builtin]:
             ("adaptdl", "torch", "requests", "pkg_resources"),
             "adaptdl torch requests 'setuptools>=77.0.3,<81'",
         ),
-        "safe-torch": Builtin("safe.torch.target", ("stepspec.safe", "torch"), "torch"),
-        "safe-jax": Builtin("safe.jax.target", ("stepspec.safe", "optax", "jax", "jaxlib"), "optax"),
-        "safe-tensorflow": Builtin("safe.tensorflow.target", ("stepspec.safe", "tensorflow", "keras"), "tensorflow"),
+        "safe-torch": Builtin("safe.torch.target", ("stepspec.safe", "torch"), "torch", distribution="stepspec"),
+        "safe-jax": Builtin(
+            "safe.jax.target", ("stepspec.safe", "optax", "jax", "jaxlib"), "optax", distribution="stepspec"
+        ),
+        "safe-tensorflow": Builtin(
+            "safe.tensorflow.target",
+            ("stepspec.safe", "tensorflow", "keras"),
+            "tensorflow",
+            distribution="stepspec",
+            environment={"KERAS_BACKEND": "tensorflow"},
+        ),
     }

@@ -137,7 +137,7 @@ def describe(target: Target, subjects: list[Subject], device: str = "cpu") -> De
     # For a module or an entry point, the library is taken to be the package that holds the adapter.
     library = target.modules[0] if target.modules else re.split("[.:]", target.source)[0]
     names = [name for name in (library, *_REPORTED_IF_IMPORTED) if name in sys.modules]
-    packages = {name: _package(sys.modules[name]) for name in names}
+    packages = {name: _package(sys.modules[name], target.distribution if name == library else None) for name in names}
     return Description(tuple(infos), packages, library=library if library in packages else None)
 
 
@@ -149,11 +149,11 @@ def _load(target: Target) -> object:
     return import_file(Path(target.source))
 
 
-def _package(module: ModuleType) -> Package:
+def _package(module: ModuleType, distribution: str | None) -> Package:
     """The module's own version comes first: a checkout on the path need not be the installed distribution."""
-    version, name = getattr(module, "__version__", None), module.__name__
+    version = getattr(module, "__version__", None)
     try:
-        version = version or importlib.metadata.version("stepspec" if name == "stepspec.safe" else name)
+        version = version or importlib.metadata.version(distribution or module.__name__)
     except importlib.metadata.PackageNotFoundError:
         version = "unknown"
     return Package(str(version), str(Path(module.__file__ or "").parent))

@@ -1,13 +1,13 @@
-"""Turns a TARGET argument into something that a worker can load. Nothing here imports a library."""
+"""Turns a TARGET argument into what a worker loads, and the environment it starts in. No library is imported."""
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
 
-from stepspec.adapters.builtin import builtin_targets, keras_backend
+from stepspec.adapters.builtin import Builtin, builtin_targets, keras_backend
 from stepspec.conformance.errors import UsageError, near_miss, unknown
 from stepspec.conformance.fallback import NO_FALLBACK
 
@@ -17,13 +17,15 @@ _HOST_DEVICES = "--xla_force_host_platform_device_count"
 
 @dataclass(frozen=True)
 class Target:
-    """`source` is a path that ends in .py, `module` or `module:object`. `modules` are those to report versions of."""
+    """`source` is a path that ends in .py, `module` or `module:object`. The fields after `built_in` are `Builtin`'s."""
 
     name: str
     source: str
     built_in: bool = False
     modules: tuple[str, ...] = ()
     install: str = ""
+    distribution: str | None = None
+    environment: dict[str, str] = field(default_factory=dict, hash=False)
 
     def missing_module(self) -> str | None:
         return next((module for module in self.modules if find_spec(module.partition(".")[0]) is None), None)
@@ -32,10 +34,7 @@ class Target:
 def named_targets() -> dict[str, Target]:
     """The built-in targets and those that installed packages register."""
     targets = {point.name: Target(point.name, point.value) for point in entry_points(group=ENTRY_POINT_GROUP)}
-    built_in = {
-        name: Target(name, f"stepspec.adapters.{entry.adapter}", True, entry.modules, entry.install)
-        for name, entry in builtin_targets().items()
-    }
+    built_in = {name: _built_in(name, entry) for name, entry in builtin_targets().items()}
     return built_in | {name: target for name, target in targets.items() if name not in built_in}
 
 
@@ -59,8 +58,7 @@ def worker_environment(device: str, target: Target | None = None, imports: Seque
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",
     }
-    backend = "tensorflow" if target and target.name == "safe-tensorflow" else keras_backend()
-    forced = {"KERAS_BACKEND": backend, "KERAS_TORCH_DEVICE": device.replace("gpu", "cuda")}
+    forced = {"KERAS_BACKEND": keras_backend(), "KERAS_TORCH_DEVICE": device.replace("gpu", "cuda")}
     if device == "cpu":
         forced |= {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
         flags = os.environ.get("XLA_FLAGS", "")
@@ -70,7 +68,12 @@ def worker_environment(device: str, target: Target | None = None, imports: Seque
         forced |= NO_FALLBACK
     # Ranks read it too.
     forced["STEPSPEC_IMPORT"] = " ".join(imports)
-    return defaults | dict(os.environ) | forced
+    return defaults | dict(os.environ) | forced | (target.environment if target else {})
+
+
+def _built_in(name: str, entry: Builtin) -> Target:
+    source = f"stepspec.adapters.{entry.adapter}"
+    return Target(name, source, True, entry.modules, entry.install, entry.distribution, entry.environment)
 
 
 def _resolve_one(argument: str, named: dict[str, Target]) -> Target:
