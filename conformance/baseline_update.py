@@ -22,7 +22,7 @@ Place = tuple[str, ...]
 
 _GONE = "MARKED-FOR-REMOVAL-BY-STEPSPEC"
 _TABLE = re.compile(r"(^[ \t]*#.*\n)*^[ \t]*\[\[ *failure(\.seen)? *]]", re.M)
-_EMPTY = f"""# The failures, each with a reason to edit, follow the lists that `stepspec baseline` keeps.
+_EMPTY = f"""# `stepspec baseline` keeps this file up to date. Give each failure its reason.
 format_version = {FORMAT_VERSION}
 """
 
@@ -87,7 +87,7 @@ class Draft:
         self.document = tomlkit.parse("".join(block for block in blocks if _GONE not in block))
 
     def record_passes(self, results: Sequence[Result]) -> None:
-        judged = {f"{r.subject} {r.rule} {r.dtype} {r.mode}": r.verdict for r in results}
+        judged = {str(result.key): result.verdict for result in results}
         folded = {key.lower() for key in judged}
         passed = {str(key) for key in self.document.get("passed", []) if key.lower() not in folded}
         passed |= {key for key, verdict in judged.items() if verdict == "pass"}
@@ -102,11 +102,9 @@ class Draft:
 
     def _entry_added_for(self, subject: str, rule: str, failure: Failure) -> Any:
         stem = re.sub(r"[\W_]+", "-", f"{subject} {rule}").strip("-").lower()
-        for entry in self._failures():
-            if entry["id"] in self.added and (entry["seen"][0]["subjects"], entry["seen"][0]["rule"]) == (
-                [subject],
-                rule,
-            ):
+        for entry in (entry for entry in self._failures() if entry["id"] in self.added):
+            first = entry["seen"][0]
+            if first["subjects"] == [subject] and first["rule"] == rule:
                 return entry
         self.added.append(self._free_id(stem))
         entry = tomlkit.table()

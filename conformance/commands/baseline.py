@@ -65,7 +65,8 @@ def baseline(
     draft = replace(_starting_draft(output, chosen), device=options.device)
     results = _file_new_failures(draft, chosen, options, console)
     draft.drop_what_now_passes(results)
-    draft.record_passes(results)
+    if not _is_shipped(output, chosen):
+        draft.record_passes(results)
     # Nothing replaces the author's file unless it reads back.
     decode(baselines.Baseline, tomllib.loads(draft.text()))
     files.rewrite_text(draft.text(), output)
@@ -75,8 +76,15 @@ def baseline(
     for result in (result for result in results if result.regression and result.verdict == "unsupported"):
         console.print(terminal.plain(f"no longer passes, and is now unsupported: {result.key}"))
     count = len(draft.document.get("failure", []))
-    advice = " Give each new entry its reason." * bool(draft.added)
+    advice = " Give each new entry its reason." if draft.added else ""
     console.print(terminal.plain(f"Wrote {output}. Failures on file: {count}.{advice}"))
+
+
+def _is_shipped(output: Path, chosen: list[targets.Target]) -> bool:
+    """A shipped list serves every release and device, so it cannot say what passes."""
+    return any(
+        target.built_in and baselines.shipped_file(target.name).resolve() == output.resolve() for target in chosen
+    )
 
 
 def _starting_draft(output: Path, chosen: list[targets.Target]) -> "Draft":
@@ -85,7 +93,7 @@ def _starting_draft(output: Path, chosen: list[targets.Target]) -> "Draft":
     from stepspec.conformance.baseline_update import Draft
 
     shipped = [baselines.shipped_file(target.name) for target in chosen if target.built_in]
-    sources = [output] if output.exists() else shipped
+    sources = [output] if output.exists() else [path for path in shipped if path.exists()]
     for source in sources:
         baselines.read(source)
     return Draft.of([files.read_text(source, "baseline", baselines.LARGEST_MEBIBYTES) for source in sources])

@@ -1,13 +1,15 @@
 """`stepspec baseline`, through the life of a bug: found, explained, joined by another, and mended."""
 
+import os
 import re
 import tomllib
 from dataclasses import replace
 
 import pytest
 
-from stepspec.conformance import baseline
+from stepspec.conformance import baseline, targets
 from stepspec.conformance.baseline_update import Draft
+from stepspec.conformance.commands.baseline import baseline as baseline_command
 from stepspec.conformance.results import Result
 from support import TESTS, stepspec
 
@@ -55,6 +57,18 @@ def test_a_run_with_an_error_leaves_the_file_alone(command, tmp_path):
     (tmp_path / "known.toml").write_text("format_version = 1\n")
     assert command("baseline", "bad adapter").returncode == 3
     assert (tmp_path / "known.toml").read_text() == "format_version = 1\n"
+
+
+@pytest.mark.parametrize(("output", "records_passes"), [("mine.toml", True), ("shipped.toml", False)])
+def test_a_built_in_target_with_nothing_on_file_yet(tmp_path, monkeypatch, output, records_passes):
+    monkeypatch.setenv("PYTHONPATH", str(TESTS), prepend=os.pathsep)
+    monkeypatch.setenv("FAULT", "threshold over itself")
+    monkeypatch.setattr(targets, "resolve", lambda names: [targets.Target("mine", str(ADAPTER), built_in=True)])
+    monkeypatch.setattr(baseline, "shipped_file", lambda target: tmp_path / "shipped.toml")
+    baseline_command(output=tmp_path / output, rule=["CLIP-*-THRESHOLD"], profile="quick", jobs=1)
+    written = baseline.read(tmp_path / output)
+    assert [failure.id for failure in written.failure] == ["mine-clip-clip-infinite-threshold"]
+    assert (bool(written.passed), bool(written.rules)) == (records_passes, records_passes)
 
 
 def test_shipped_lists_are_merged_whole():

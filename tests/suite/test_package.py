@@ -78,9 +78,11 @@ def test_a_wheel_and_the_checkout_draw_the_same_cases(wheel, tmp_path):
 
 @pytest.mark.parametrize("target", builtin_targets())
 def test_each_built_in_target_has_its_known_failures_on_file(target):
-    ids = [failure.id for failure in baseline.shipped(target).failure]
+    shipped = baseline.shipped(target)
+    ids = [failure.id for failure in shipped.failure]
     assert len(ids) == len(set(ids))
-    assert bool(ids) != target.startswith("safe-")
+    assert baseline.shipped_file(target).exists() != target.startswith("safe-")
+    assert (shipped.passed, shipped.rules) == ((), None)
 
 
 def only_the_keys_of(original, data):
