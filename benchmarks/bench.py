@@ -18,6 +18,8 @@ from stepspec.reference.clipping import dense
 from stepspec.reference.formats import Array, DType, format_of
 
 TWO_PASSES = "one pass that reads the gradients and one that reads and writes them"
+WINDOW = 4
+PLAIN = f"plain accumulation: the mean of {WINDOW} gradients that are already on the device"
 # What the specification allows the norm of a huge leaf, beside ten roundings.
 SUMMATION_ERROR = 1e-4
 

@@ -117,11 +117,9 @@ def bench(request: pytest.FixtureRequest, benchmark: Any, entrant: Entrant) -> I
 
 
 def _stock(request: pytest.FixtureRequest, drop_in: Entrant) -> Entrant | None:
+    name = _STANDS_IN_FOR.get(drop_in.subject.name)
     # PyTorch's clipper picks its foreach kernels unless told otherwise.
-    modes, name = (
-        (drop_in.mode.name, "foreach" * (drop_in.mode.name == "eager")),
-        _STANDS_IN_FOR.get(drop_in.subject.name),
-    )
+    modes = ("eager", "foreach") if drop_in.mode.name == "eager" else (drop_in.mode.name,)
     found = [
         Entrant(target, subject, mode)
         for target, subjects in request.config.stash[_SUBJECTS].items()

@@ -5,15 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bench import Floor, require_streaming, take
+from bench import PLAIN, WINDOW, Floor, require_streaming, take
 from kernels import Kernels
 from stepspec.adapters import Batch, StepConfig
 from stepspec.reference.accumulation import big_batch
 from stepspec.reference.step import feed, initial_state
 from workloads import gradient, size_in_bytes
 
-WINDOW, BATCH, WIDTH = 4, 4096, 512
-PLAIN = f"plain accumulation: the mean of {WINDOW} gradients that are already on the device"
+BATCH, WIDTH = 4096, 512
 
 
 @pytest.mark.subjects("accumulation")

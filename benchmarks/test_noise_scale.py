@@ -4,9 +4,8 @@ from functools import lru_cache
 
 import numpy as np
 import pytest
-from test_accumulation import PLAIN, WINDOW
 
-from bench import Floor, require_streaming
+from bench import PLAIN, WINDOW, Floor, require_streaming
 from stepspec.adapters import MicroBatch, NoiseConfig, Reading
 from stepspec.reference.noise_scale import estimate
 from workloads import gradient, size_in_bytes

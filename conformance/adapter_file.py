@@ -50,7 +50,7 @@ def what_went_wrong(error: BaseException) -> str:
 
 def _place(filename: str, line: int) -> str:
     code = linecache.getline(filename, line).strip()[:100]
-    return f" ({filename}, line {line}{': ' * bool(code)}{code})"
+    return f" ({filename}, line {line}: {code})" if code else f" ({filename}, line {line})"
 
 
 def _keyword_hint(error: BaseException) -> str:

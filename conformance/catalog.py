@@ -15,6 +15,8 @@ _ALL: list[Area[Any, Any]] = [CLIPPING, LOSS_SCALE, SCHEDULE, NOISE_SCALE, ACCUM
 
 AREAS: dict[str, Area[Any, Any]] = {area.name: area for area in _ALL}
 RULES: dict[str, Rule[Any, Any]] = {rule.id: rule for area in _ALL for rule in area.rules}
+# The first rule of each area holds ordinary input to the reference.
+MAIN_RULES = frozenset(area.rules[0].id for area in _ALL)
 _AREA_OF = {rule.id: area for area in _ALL for rule in area.rules}
 
 

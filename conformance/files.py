@@ -66,7 +66,7 @@ def require_writable(path: Path) -> None:
         _draft(path).touch()
         _draft(path).unlink()
     except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}; choose another path") from error
+        raise _unwritable(path, error) from error
 
 
 def write_text(text: str, path: Path) -> None:
@@ -85,7 +85,7 @@ def write_text(text: str, path: Path) -> None:
         finally:
             _draft(path).unlink(missing_ok=True)
     except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}; choose another path") from error
+        raise _unwritable(path, error) from error
 
 
 def rewrite_text(text: str, path: Path) -> None:
@@ -97,6 +97,10 @@ def rewrite_text(text: str, path: Path) -> None:
 def require_not_an_input(path: Path, inputs: Iterable[Path | None]) -> None:
     if any(each is not None and each.resolve() == path.resolve() for each in inputs):
         raise UsageError(f"cannot write {path}: it is an input or another output of this command; choose another name")
+
+
+def _unwritable(path: Path, error: OSError) -> UsageError:
+    return UsageError(f"cannot write {path}: {error.strerror}; choose another path")
 
 
 def _draft(path: Path) -> Path:

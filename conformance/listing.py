@@ -16,10 +16,10 @@ from stepspec.conformance.terminal import plain, table
 def targets(console: Console) -> None:
     listed = table("target", "installed", "to install")
     for target in named_targets().values():
-        missing = target.missing_module()
-        listed.add_row(
-            plain(target.name), "no" if missing else "yes", plain(f"pip install {target.install}" * bool(missing))
-        )
+        if target.missing_module():
+            listed.add_row(plain(target.name), "no", plain(f"pip install {target.install}"))
+        else:
+            listed.add_row(plain(target.name), "yes")
     console.print(listed)
 
 

@@ -11,12 +11,22 @@ from stepspec.adapters import Tensor
 
 class TorchKernels(Kernels):
     @property
+    def torch_device(self) -> Any:
+        """The session has made it the default."""
+        return torch.empty(0).device
+
+    @property
     def module(self) -> Any:
-        return torch.get_device_module(torch.empty(0).device)
+        return torch.get_device_module(self.torch_device)
 
     def wait(self, result: Any) -> None:
-        if self.device != "cpu":
-            self.module.synchronize(*[torch.empty(0).device][: self.module is torch.cuda])
+        if self.device == "cpu":
+            return
+        if self.module is torch.cuda:
+            torch.cuda.synchronize(self.torch_device)
+        else:
+            # Not every backend's takes a device.
+            self.module.synchronize()
 
     def read_and_scale(self, leaves: Leaves) -> Any:
         # On a CPU a sum is the fastest read, and elsewhere one launch for all the leaves.
@@ -40,7 +50,7 @@ class TorchKernels(Kernels):
     def peak_device_bytes(self, call: Callable[[], Any]) -> int | None:
         if not hasattr(self.module, "max_memory_allocated"):
             return None
-        device = torch.empty(0).device
+        device = self.torch_device
         self.module.reset_peak_memory_stats(device)
         before = self.module.memory_allocated(device)
         call()

@@ -75,12 +75,8 @@ def schedule(
         lambda: ScheduleConfig(known_shape, peak, start, end, *lengths, power, factor, staircase, cycle_growth, cycles)
     )
     case = ScheduleCase(config)
-    _compare(
-        case,
-        describe_schedule(case),
-        target,
-        Options(Selection(["schedule"], subject or ()), device, jobs=jobs, imports=tuple(imports or ())),
-    )
+    options = Options(Selection(["schedule"], subject or ()), device, jobs=jobs, imports=tuple(imports or ()))
+    _compare(case, describe_schedule(case), target, options)
 
 
 @app.command()
@@ -113,12 +109,8 @@ def scaler(
     config = _valid(lambda: ScalerConfig(initial_scale, growth_interval, *factors))
     _valid(lambda: initial_state(config))
     case = ScalerCase(config, _history(history or f"{min(growth_interval, LONGEST_HISTORY // 2) + 1}F,IFIF,200I,2F"))
-    _compare(
-        case,
-        describe_scaler(case),
-        target,
-        Options(Selection(["loss-scale"], subject or ()), device, jobs=jobs, imports=tuple(imports or ())),
-    )
+    options = Options(Selection(["loss-scale"], subject or ()), device, jobs=jobs, imports=tuple(imports or ()))
+    _compare(case, describe_scaler(case), target, options)
 
 
 def _valid(build: Callable[[], Any]) -> Any:
@@ -154,12 +146,12 @@ def _compare(case: Any, heading: list[str], names: list[str] | None, options: Op
     for answer in sorted(answers, key=lambda answer: list(_LABELS).index(answer.outcome)):
         label = answer.outcome.replace("cannot", "cannot express it")
         where = "" if answer.step is None else f" at step {answer.step}"
-        title = plain(answer.subject + f" ({answer.mode})" * bool(answer.call or where) + " ")
+        title = plain(f"{answer.subject} ({answer.mode}) " if answer.call or where else f"{answer.subject} ")
         joint = " " if answer.outcome == "agrees" else ": "
         console.print(Text.assemble(title, (label + where, _LABELS[answer.outcome]), plain(joint + answer.text)))
         for line in answer.call:
             console.print(plain(f"    {line}"))
-    raise typer.Exit(3 * any(answer.outcome == "error" for answer in answers))
+    raise typer.Exit(3 if any(answer.outcome == "error" for answer in answers) else 0)
 
 
 def _ask(case: Any, worker: Worker, subject: SubjectInfo) -> Answer | None:

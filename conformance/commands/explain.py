@@ -6,9 +6,7 @@ import typer
 from rich.console import Console
 
 from stepspec.conformance import listing, targets
-from stepspec.conformance.commands.options import (
-    Targets,
-)
+from stepspec.conformance.commands.options import Targets
 from stepspec.conformance.errors import UsageError, unknown
 
 

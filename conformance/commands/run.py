@@ -7,7 +7,7 @@ import typer
 from rich.console import Console
 
 from stepspec.conformance import files, report, targets, terminal
-from stepspec.conformance.catalog import AREAS
+from stepspec.conformance.catalog import MAIN_RULES
 from stepspec.conformance.commands.options import (
     Areas,
     BaselineFile,
@@ -70,7 +70,6 @@ def run(
         )
     terminal.show(Console(highlight=False), outcome, strict, verbose)
     built_in = {each.name for each in chosen if each.built_in}
-    main_rules = {each.rules[0].id for each in AREAS.values()}
-    if any(r.is_new_failure and r.rule in main_rules and r.target not in built_in for r in outcome.results):
+    if any(r.is_new_failure and r.rule in MAIN_RULES and r.target not in built_in for r in outcome.results):
         print("It fails on ordinary input. If that may be a convention, `stepspec doctor` names the variant.")
     raise typer.Exit(status)

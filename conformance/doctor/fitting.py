@@ -155,7 +155,9 @@ def _in_words(subject: Any, changes: Changes) -> str:
     variant, takes = subject.variant, subject.domain.free
     phases = {(variant.warmup_offset, variant.warmup_extra)} if "warmup" in takes else set()
     phases |= {(variant.decay_offset, variant.decay_extra)} if subject.shape != "constant" else set()
-    return ": it counts steps from 1" if phases == {(1, 0)} else ": it runs an update late" * (phases == {(-1, 0)})
+    if phases == {(1, 0)}:
+        return ": it counts steps from 1"
+    return ": it runs an update late" if phases == {(-1, 0)} else ""
 
 
 def _spelt(value: Any) -> str:

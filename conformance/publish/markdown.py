@@ -112,7 +112,8 @@ def _cell(tally: Tally) -> str:
         return f"{mark} {WORDS[tally.status]}"
     if tally.status == "pass":
         return f"{mark} all {tally.judged}"
-    return f"{mark} {'**' * bool(tally.must)}{tally.broken}{'**' * bool(tally.must)} of {tally.judged}"
+    broken = f"**{tally.broken}**" if tally.must else tally.broken
+    return f"{mark} {broken} of {tally.judged}"
 
 
 def _section(title: str, blocks: list[str]) -> list[str]:
@@ -122,10 +123,12 @@ def _section(title: str, blocks: list[str]) -> list[str]:
 def _finding(finding: Finding) -> str:
     result, failure = finding.example.result, finding.example.failure
     known, others = failure.known, ", ".join(code(entry.name) for entry in finding.entries[1:6])
-    title = (
-        f"{code(result.subject)} breaks **{_words(result.rule)}** ({result.dtype if result.dtype.isalnum() else '*'}"
-    )
-    title += f", {_words(result.mode)}{', shimmed' * result.shimmed})" + f"; also in {others}" * bool(others)
+    place = [result.dtype if result.dtype.isalnum() else "*", _words(result.mode)]
+    if result.shimmed:
+        place.append("shimmed")
+    title = f"{code(result.subject)} breaks **{_words(result.rule)}** ({', '.join(place)})"
+    if others:
+        title += f"; also in {others}"
     link = f" [Upstream](<{url}>)" if known and (url := web_link(known.link)) else ""
     lines = [
         f"{title}." + (f" {_prose(known.reason)}{link}" if known else ""),

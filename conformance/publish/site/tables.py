@@ -56,7 +56,9 @@ class Row:
         notes += [f"No longer shows {known}." for result in self.results for known in result.now_passing]
         notes += ["It passed in the baseline." for result in self.results if result.regression]
         untried = dict.fromkeys(f"“{edge}”" for result in self.results for edge in result.untried_edges)
-        return [*dict.fromkeys(notes), *[f"Edge cases outside its domain: {', '.join(untried)}."] * bool(untried)]
+        if untried:
+            notes.append(f"Edge cases outside its domain: {', '.join(untried)}.")
+        return list(dict.fromkeys(notes))
 
 
 @dataclass(frozen=True)
