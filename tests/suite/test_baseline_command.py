@@ -6,22 +6,21 @@ import tomllib
 from dataclasses import replace
 
 import pytest
+from suite.shared import ADAPTER
 
 from stepspec.conformance import baseline, targets
 from stepspec.conformance.baseline_update import Draft
 from stepspec.conformance.commands.baseline import baseline as baseline_command
 from stepspec.conformance.results import Result
-from support import TESTS, stepspec
+from support import TESTS
 
-ADAPTER = TESTS / "suite" / "adapter_file.py"
 SELECTION = ("--rule", "CLIP-INFINITE-THRESHOLD", "--rule", "SCALE-BACKOFF", "--jobs", "1", "--profile", "quick")
 
 
 @pytest.fixture
-def command(tmp_path):
+def command(command):
     def run(name, fault, *more):
-        arguments = (name, ADAPTER, *SELECTION, "--baseline", "known.toml", *more)
-        return stepspec(*arguments, cwd=tmp_path, FAULT=fault, PYTHONPATH=str(TESTS))
+        return command(name, ADAPTER, *SELECTION, "--baseline", "known.toml", *more, fault=fault)
 
     return run
 
