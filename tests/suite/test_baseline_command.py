@@ -64,7 +64,7 @@ def test_a_built_in_target_with_nothing_on_file_yet(tmp_path, monkeypatch, outpu
     monkeypatch.setenv("FAULT", "threshold over itself")
     monkeypatch.setattr(targets, "resolve", lambda names: [targets.Target("mine", str(ADAPTER), built_in=True)])
     monkeypatch.setattr(baseline, "shipped_file", lambda target: tmp_path / "shipped.toml")
-    baseline_command(output=tmp_path / output, rule=["CLIP-*-THRESHOLD"], profile="quick", jobs=1)
+    baseline_command(output=tmp_path / output, rule=["CLIP-INFINITE-*", "CLIP-RESULT"], profile="quick", jobs=1)
     written = baseline.read(tmp_path / output)
     assert [failure.id for failure in written.failure] == ["mine-clip-clip-infinite-threshold"]
     assert (bool(written.passed), bool(written.rules)) == (records_passes, records_passes)
