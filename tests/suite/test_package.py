@@ -82,6 +82,7 @@ def test_each_built_in_target_has_its_known_failures_on_file(target):
     ids = [failure.id for failure in shipped.failure]
     assert len(ids) == len(set(ids))
     assert baseline.shipped_file(target).exists() != target.startswith("safe-")
+    assert [failure.id for failure in shipped.failure if failure.reason.startswith("Not yet explained")] == []
     assert (shipped.passed, shipped.rules) == ((), None)
 
 
