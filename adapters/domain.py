@@ -10,6 +10,9 @@ from stepspec.reference.parameters import Placement
 
 Config = TypeVar("Config")
 
+# The tie of a schedule whose end is given as a share of its peak.
+END_AS_RATIO: dict[str, Callable[[Any], object]] = {"end": lambda c: c.end if c.peak else 0.0}
+
 
 @dataclass(frozen=True)
 class Domain:

@@ -2,16 +2,11 @@
 
 from typing import Any
 
-from accelerate import Accelerator, state
+from accelerate import Accelerator
+
+from stepspec.adapters.torch.accelerated import forget_earlier_accelerators
 
 RESETS = "resets Accelerate's singletons between cases, through a private attribute"
-
-
-def forget_earlier_accelerators() -> None:
-    for name in ("AcceleratorState", "GradientState", "PartialState"):
-        # Older releases lack PartialState, and the methods that do this.
-        if hasattr(state, name):
-            getattr(state, name)._shared_state.clear()
 
 
 def accelerator_for(device: Any, **options: Any) -> Any:

@@ -5,6 +5,7 @@ import os
 import deepspeed
 import torch
 
+from stepspec.adapters.frameworks.torch import default_device
 from stepspec.adapters.sharding.ranks import use_loopback
 
 ENVIRONMENT = ("DS_ACCELERATOR",)
@@ -13,7 +14,7 @@ NO_SHARED_MEMORY = "switches off DeepSpeed's shared-memory all-reduce, which it 
 
 def one_rank() -> None:
     # gloo for a CPU, and NCCL for a GPU.
-    backend = torch.distributed.Backend.default_device_backend_map[torch.empty(0).device.type]
+    backend = torch.distributed.Backend.default_device_backend_map[default_device().type]
     if not torch.distributed.is_initialized():
         os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
         use_loopback()

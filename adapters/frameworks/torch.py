@@ -10,6 +10,13 @@ from stepspec.reference.formats import BFLOAT16, Array, DType
 from stepspec.reference.parameters import Sparse
 
 
+def default_device() -> Any:
+    """Where new tensors go. `torch.get_default_device` is younger than some releases that are tested."""
+    import torch
+
+    return torch.empty(0).device
+
+
 class Torch(Framework):
     missing_kernel_words = ("with arguments from the", "not currently implemented for the", "not implemented for '")
 
@@ -54,7 +61,7 @@ class Torch(Framework):
 
         if array.dtype.name == "bfloat16":
             # Viewed on the host, since not every device can reinterpret its memory.
-            return torch.tensor(array.view(np.int16), device="cpu").view(torch.bfloat16).to(torch.empty(0).device)
+            return torch.tensor(array.view(np.int16), device="cpu").view(torch.bfloat16).to(default_device())
         return torch.tensor(array)
 
     def from_sparse(self, sparse: Sparse) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 
 from stepspec.adapters import Domain, ScheduleConfig, ScheduleSubject, ScheduleVariant, Tensor
+from stepspec.adapters.domain import END_AS_RATIO
 from stepspec.adapters.keras.backend import FRAMEWORK, Resumable, modes, stepper
 
 
@@ -66,14 +67,12 @@ def _subject(name: str, make: Callable[..., Any], takes: str, tied: Any = None, 
     )
 
 
-_END_AS_RATIO = {"end": lambda c: c.end if c.peak else 0.0}
-
 SUBJECTS = [
-    _subject("CosineDecay", cosine, "end", _END_AS_RATIO),
-    _subject("CosineDecay:warmup", warmup_cosine, "start end warmup", _END_AS_RATIO),
+    _subject("CosineDecay", cosine, "end", END_AS_RATIO),
+    _subject("CosineDecay:warmup", warmup_cosine, "start end warmup", END_AS_RATIO),
     _subject(
         "PolynomialDecay", polynomial, "end power", shape="polynomial", variant=ScheduleVariant(zero_peak="rises")
     ),
     _subject("ExponentialDecay", exponential, "factor staircase", shape="exponential"),
-    _subject("CosineDecayRestarts", restarts, "end cycle_growth factor", _END_AS_RATIO, shape="restarts"),
+    _subject("CosineDecayRestarts", restarts, "end cycle_growth factor", END_AS_RATIO, shape="restarts"),
 ]

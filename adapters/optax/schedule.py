@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from stepspec.adapters import JAX, Domain, Mode, ScheduleConfig, ScheduleSubject, ScheduleVariant, Tensor, reuse
+from stepspec.adapters.domain import END_AS_RATIO
 
 MODES = (Mode("eager", effort=0.3), Mode("jit", compiled=True, effort=0.15))
 RISES = ScheduleVariant(zero_peak="rises")
@@ -143,7 +144,6 @@ def _subject(name: str, make: Callable[..., Any], takes: str, tied: Any = None, 
     )
 
 
-_END_AS_RATIO = {"end": lambda c: c.end if c.peak else 0.0}
 _DIVIDED_FROM_PEAK = {
     "start": lambda c: c.start or c.peak / 25 if c.peak else 0.0,
     "end": lambda c: c.end or c.start / 1e4 if c.peak else 0.0,
@@ -159,7 +159,7 @@ SUBJECTS = [
     _subject("optax.warmup_constant_schedule", warmup_constant, "start warmup", _SOME_WARMUP, shape="constant"),
     _subject("optax.linear_schedule", linear, "end stable decay", shape="linear", variant=RISES),
     _subject("optax.polynomial_schedule", polynomial, "end stable decay power", shape="polynomial", variant=RISES),
-    _subject("optax.cosine_decay_schedule", cosine, "end decay power", _END_AS_RATIO),
+    _subject("optax.cosine_decay_schedule", cosine, "end decay power", END_AS_RATIO),
     _subject("optax.warmup_cosine_decay_schedule", warmup_cosine, "start end warmup decay power"),
     _subject("optax.exponential_decay", exponential, _EXPONENTIAL, _END_AS_FLOOR, shape="exponential", variant=RISES),
     _subject(

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from stepspec.adapters import Tensor
+from stepspec.adapters.frameworks.torch import default_device
 from stepspec.adapters.sharding.torch_tensors import mesh
 
 
@@ -12,7 +13,7 @@ class Injector(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, weights: list[Tensor]):
         super().__init__()
         for index, weight in enumerate(weights):
-            self.register_parameter(f"leaf{index}", torch.nn.Parameter(weight.to(torch.empty(0).device)))
+            self.register_parameter(f"leaf{index}", torch.nn.Parameter(weight.to(default_device())))
 
     def forward(self, grads: list[Tensor]) -> Tensor:
         pairs = zip(self.parameters(), grads, strict=True)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from stepspec.adapters import Tensor, reuse
+from stepspec.adapters.frameworks.torch import default_device
 from stepspec.adapters.sharding.layouts import placement_of, stretch
 
 
@@ -13,7 +14,7 @@ from stepspec.adapters.sharding.layouts import placement_of, stretch
 def mesh() -> Any:
     from torch.distributed.device_mesh import init_device_mesh
 
-    return init_device_mesh(torch.empty(0).device.type, (torch.distributed.get_world_size(),))
+    return init_device_mesh(default_device().type, (torch.distributed.get_world_size(),))
 
 
 def is_mine(placement: str) -> bool:
@@ -31,7 +32,7 @@ def my_share(layout: str, placements: Sequence[str], leaves: list[Tensor]) -> li
     """On a rank: what it holds of the whole leaves, on its own device."""
     share = []
     for index, whole in enumerate(leaves):
-        placement, leaf = placement_of(placements, index), whole.to(torch.empty(0).device)
+        placement, leaf = placement_of(placements, index), whole.to(default_device())
         local = my_rows(leaf) if placement == "split" else leaf
         if layout == "dtensor":
             from torch.distributed.tensor import DTensor, Replicate, Shard
@@ -55,8 +56,8 @@ def for_the_host(value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
     local = (value.to_local() if hasattr(value, "placements") else value).detach()
-    if local.dim() and local.device.type != torch.empty(0).device.type:
-        raise RuntimeError(f"a result came from {local.device}, not from {torch.empty(0).device}")
+    if local.dim() and local.device.type != default_device().type:
+        raise RuntimeError(f"a result came from {local.device}, not from {default_device()}")
     return local.cpu()
 
 

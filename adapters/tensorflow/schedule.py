@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from stepspec.adapters import TENSORFLOW, Domain, ScheduleConfig, ScheduleSubject, ScheduleVariant, Tensor
+from stepspec.adapters.domain import END_AS_RATIO
 from stepspec.adapters.tensorflow.modes import in_mode, modes
 
 
@@ -63,12 +64,11 @@ def _subject(name: str, rate: Callable[..., Any], takes: str, tied: Any = None, 
     )
 
 
-_END_AS_RATIO = {"end": lambda c: c.end if c.peak else 0.0}
 # The documentation of polynomial_decay asks for a positive length.
 _SOME_DECAY = {"decay": lambda c: c.decay or 1}
 
 SUBJECTS = [
-    _subject("cosine_decay", cosine, "end", _END_AS_RATIO),
+    _subject("cosine_decay", cosine, "end", END_AS_RATIO),
     _subject(
         "polynomial_decay",
         polynomial,
@@ -78,5 +78,5 @@ SUBJECTS = [
         variant=ScheduleVariant(zero_peak="rises"),
     ),
     _subject("exponential_decay", exponential, "factor staircase", shape="exponential"),
-    _subject("cosine_decay_restarts", restarts, "end cycle_growth factor", _END_AS_RATIO, shape="restarts"),
+    _subject("cosine_decay_restarts", restarts, "end cycle_growth factor", END_AS_RATIO, shape="restarts"),
 ]

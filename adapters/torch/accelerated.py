@@ -1,4 +1,4 @@
-"""The loss scale of an `Accelerator`, which Accelerate and the transformers Trainer share."""
+"""The singletons and loss scale of an `Accelerator`, which Accelerate and the transformers Trainer share."""
 
 from typing import Any
 
@@ -6,6 +6,16 @@ from stepspec.adapters import StepConfig, Tensor
 from stepspec.adapters.torch.parts import scaler_for
 
 GIVES_A_SCALER = "gives the Accelerator a GradScaler, since it makes none on a CPU"
+
+
+def forget_earlier_accelerators() -> None:
+    # Accelerate is optional in transformers.
+    from accelerate import state
+
+    for name in ("AcceleratorState", "GradientState", "PartialState"):
+        # Older releases lack PartialState, and the methods that do this.
+        if hasattr(state, name):
+            getattr(state, name)._shared_state.clear()
 
 
 def set_scale(accelerator: Any, config: StepConfig, weights: list[Tensor]) -> None:

@@ -17,6 +17,7 @@ from stepspec.adapters import (
     Tensor,
     Unsupported,
 )
+from stepspec.adapters.frameworks.torch import default_device
 
 
 def settings(config: ScalerConfig) -> dict[str, Any]:
@@ -44,7 +45,7 @@ class Training:
         self.optimizer = torch.optim.SGD(
             [{"params": self.weights}], lr=1.0, foreach=mode == "foreach", fused=mode == "fused"
         )
-        self.scaler = enabled(make(config, torch.empty(0).device.type))
+        self.scaler = enabled(make(config, default_device().type))
 
     def step(self, grads: list[Tensor]) -> Stepped:
         self.optimizer.zero_grad()

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from stepspec.adapters import MicroBatch, NoiseConfig, Reading, Tensor
+from stepspec.adapters.frameworks.torch import default_device
 from stepspec.adapters.sharding.ranks import on_ranks
 
 Windows = list[list[MicroBatch]]
@@ -30,7 +31,7 @@ def moved(windows: Windows, device: Any) -> Windows:
 
 
 def measure_share(measure: Measure, config: NoiseConfig, mode: str, windows: Windows) -> list[Reading]:
-    readings = measure(config, moved(windows, torch.empty(0).device), mode)
+    readings = measure(config, moved(windows, default_device()), mode)
     return [
         Reading._make([*(None if term is None else float(term) for term in each[:3]), each[3]]) for each in readings
     ]

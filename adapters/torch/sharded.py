@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from stepspec.adapters import ScalerConfig, Stepped, Tensor
+from stepspec.adapters.frameworks.torch import default_device
 from stepspec.adapters.sharding.torch import sharded
 from stepspec.adapters.torch import clipping, loss_scale
 from stepspec.adapters.torch.loss_scale import Training, enabled, grad_scaler, settings
@@ -15,7 +16,7 @@ from stepspec.adapters.torch.loss_scale import Training, enabled, grad_scaler, s
 
 class DataParallel:
     def __init__(self, make: Callable[..., Any], config: ScalerConfig, model: Any, mode: str):
-        self.model, self.scaler = model, enabled(make(config, torch.empty(0).device.type))
+        self.model, self.scaler = model, enabled(make(config, default_device().type))
         self.optimizer = torch.optim.SGD(model.parameters(), lr=torch.distributed.get_world_size())
 
     def step(self, grads: list[Tensor]) -> Stepped:

@@ -7,8 +7,9 @@ from typing import Any
 from transformers import optimization
 
 from stepspec.adapters import TORCH, Domain, Mode, ScheduleConfig, ScheduleSubject, ScheduleVariant, Tensor, Unsupported
+from stepspec.adapters.domain import END_AS_RATIO
 from stepspec.adapters.torch.schedule import Training
-from stepspec.adapters.transformers.schedule import END_AS_RATIO, FROM_THE_END, wsd_options
+from stepspec.adapters.transformers.schedule import FROM_THE_END, wsd_options
 
 
 def options_of(name: str, config: ScheduleConfig) -> dict[str, Any]:

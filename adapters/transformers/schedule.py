@@ -8,6 +8,7 @@ from typing import Any
 from transformers import optimization
 
 from stepspec.adapters import TORCH, Domain, Mode, ScheduleConfig, ScheduleSubject, ScheduleVariant, Unsupported
+from stepspec.adapters.domain import END_AS_RATIO
 from stepspec.adapters.torch.schedule import Training
 
 
@@ -95,7 +96,6 @@ def _subject(
     )
 
 
-END_AS_RATIO = {"end": lambda c: c.end if c.peak else 0.0}
 # Its warmup is documented to start from the end rate, and in the releases that have one decay, from zero.
 FROM_THE_END = END_AS_RATIO | ({"start": lambda c: c.end} if has_decay_types() else {})
 _MIN_LR = "get_cosine_with_min_lr_schedule_with_warmup"

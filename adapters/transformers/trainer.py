@@ -20,7 +20,7 @@ from stepspec.adapters import (
     StepVariant,
     Tensor,
 )
-from stepspec.adapters.torch.accelerated import GIVES_A_SCALER, set_scale
+from stepspec.adapters.torch.accelerated import GIVES_A_SCALER, forget_earlier_accelerators, set_scale
 from stepspec.adapters.torch.parts import (
     copies_of,
     optimizer_for,
@@ -55,11 +55,7 @@ class Watch(transformers.TrainerCallback):  # type: ignore[misc]
 def trainer_for(
     model: Any, rows: Callable[[Batch], Any], config: StepConfig, watch: Watch, folder: str, mode: str
 ) -> Any:
-    # Accelerate is optional in transformers, and keeps its state in singletons.
-    from accelerate.state import AcceleratorState, GradientState
-
-    AcceleratorState._reset_state(True)
-    GradientState._reset_state()
+    forget_earlier_accelerators()
     weights = list(model.weights)
     optimizer = optimizer_for(config, weights, mode)
     arguments = transformers.TrainingArguments(
@@ -112,7 +108,7 @@ def train(
             yield from watch.progress
 
 
-_SHIMS = ("resets Accelerate's singletons, and keeps the data in order, through private methods",)
+_SHIMS = ("resets Accelerate's singletons, and keeps the data in order, through private names",)
 _COMMON: dict[str, Any] = {"framework": TORCH, "requires": ("accelerate.Accelerator",)}
 _EAGER = (Mode("eager", effort=0.25),)
 
