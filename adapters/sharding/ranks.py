@@ -1,5 +1,6 @@
 """`torch.distributed` ranks that stay alive between calls: gloo on CPUs and NCCL on GPUs, on the loopback interface."""
 
+import atexit
 import importlib
 import linecache
 import multiprocessing
@@ -91,6 +92,8 @@ class Rank:
         self.process = context.Process(target=serve, args=(theirs, adapter_file, *place), daemon=True)
         self.process.start()
         theirs.close()
+        # multiprocessing would send SIGTERM and wait for ever: importing adaptdl makes a process ignore that.
+        atexit.register(self.stop)
 
     def send(self, job: bytes) -> None:
         self.pipe.send_bytes(job)
@@ -100,6 +103,7 @@ class Rank:
         return self.pipe.recv_bytes() if self.pipe.poll(0.002) else None
 
     def stop(self) -> None:
+        atexit.unregister(self.stop)
         self.process.kill()
         self.process.join()
         self.pipe.close()
