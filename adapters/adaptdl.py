@@ -2,26 +2,32 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch
 from adaptdl.torch.gradient_noise_scale import GradientNoiseScale
 
-from stepspec.adapters import TORCH, Domain, MicroBatch, NoiseConfig, NoiseScaleSubject, NoiseVariant, Reading
+from stepspec.adapters import TORCH, Domain, MicroBatch, Mode, NoiseConfig, NoiseScaleSubject, NoiseVariant, Reading
+from stepspec.adapters.frameworks.torch import default_device
 from stepspec.adapters.torch.ranks import across_ranks, model_for
 
 
-def measure(config: NoiseConfig, windows: list[list[MicroBatch]], mode: str) -> Iterator[Reading]:
+def measure(
+    loss_scale: float | None, config: NoiseConfig, windows: list[list[MicroBatch]], mode: str
+) -> Iterator[Reading]:
     model = model_for(windows[0][0].grads)
     if config.replicas > 1:
         model = torch.nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
-    meter = GradientNoiseScale(model, optimizer, num_replicas=config.replicas)
+    scaler = torch.amp.GradScaler(default_device().type, loss_scale) if loss_scale else None
+    meter = GradientNoiseScale(model, optimizer, scaler, num_replicas=config.replicas)
     for window in windows:
         for batch in window:
             with model.no_sync() if config.replicas > 1 and batch is not window[-1] else contextlib.nullcontext():
                 model.require_backward_grad_sync = batch is window[-1]
-                model(batch.grads).backward()
+                loss = model(batch.grads)
+                (scaler.scale(loss) if scaler else loss).backward()
         status = "insufficient" if optimizer.state["gns"]["biased"] else None
         yield Reading(signal=meter.raw_sqr_avg[0], noise=meter.raw_var_avg[0], status=status)  # type: ignore[arg-type]
         meter.reset_accumulation()
@@ -30,10 +36,21 @@ def measure(config: NoiseConfig, windows: list[list[MicroBatch]], mode: str) -> 
 SUBJECTS = [
     NoiseScaleSubject(
         "adaptdl.torch.GradientNoiseScale",
-        partial(across_ranks, measure),
+        partial(across_ranks, partial(measure, None)),
         NoiseVariant(smoothing_clock="micro-batch", after_single="restart"),
         framework=TORCH,
         domain=Domain(takes=("replicas",), fixed={"decay": 0.999}, bounds={"replicas": (1, 2)}),
         shims=("built on a plain model, because AdaptiveDataParallel needs a server that listens on every interface",),
     )
 ]
+SUBJECTS.append(
+    replace(
+        SUBJECTS[0],
+        name="adaptdl.torch.GradientNoiseScale:mp_scaler",
+        measure=partial(measure, 1024.0),
+        dtypes=("float32",),
+        modes=(Mode("eager", effort=0.25),),
+        domain=Domain(fixed={"decay": 0.999}),
+        requires=("torch.amp.GradScaler",),
+    )
+)

@@ -2,28 +2,30 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch
 from fairscale.optim import AdaScale
 
-from stepspec.adapters import TORCH, Domain, MicroBatch, NoiseConfig, NoiseScaleSubject, Reading
+from stepspec.adapters import TORCH, Domain, MicroBatch, Mode, NoiseConfig, NoiseScaleSubject, Reading
 from stepspec.adapters.torch.ranks import across_ranks, model_for
 
 
-def measure(config: NoiseConfig, windows: list[list[MicroBatch]], mode: str) -> Iterator[Reading]:
+def measure(divides: bool, config: NoiseConfig, windows: list[list[MicroBatch]], mode: str) -> Iterator[Reading]:
     model = model_for(windows[0][0].grads)
     if config.replicas > 1:
         model = torch.nn.parallel.DistributedDataParallel(model)
     sgd = torch.optim.SGD(model.parameters(), lr=0.0)
-    optimizer = AdaScale(sgd, smoothing=config.decay, num_gradients_to_accumulate=len(windows[0]))
+    options = {} if divides else {"is_scaled_loss": False}
+    optimizer = AdaScale(sgd, smoothing=config.decay, num_gradients_to_accumulate=len(windows[0]), **options)
     for window in windows:
         optimizer.set_num_gradients_to_accumulate(len(window), update_smoothing=False)
         # With the scale equal to the number of groups, the estimate is per group whatever that number.
         optimizer.set_scale(len(window) * config.replicas, update_estimate=False)
         for batch in window:
             with model.no_sync() if config.replicas > 1 and batch is not window[-1] else contextlib.nullcontext():
-                (model(batch.grads) / len(window)).backward()
+                (model(batch.grads) / (len(window) if divides else 1)).backward()
         yield Reading(signal=optimizer._grad_sqr_avg(), noise=optimizer._grad_var_avg())
         optimizer.zero_grad()
 
@@ -31,10 +33,20 @@ def measure(config: NoiseConfig, windows: list[list[MicroBatch]], mode: str) -> 
 SUBJECTS = [
     NoiseScaleSubject(
         "fairscale.optim.AdaScale",
-        partial(across_ranks, measure),
+        partial(across_ranks, partial(measure, True)),
         framework=TORCH,
         domain=Domain(takes=("decay", "replicas"), bounds={"replicas": (1, 2)}),
         rejects=(RuntimeError,),
         shims=("reads the two terms from the private _grad_sqr_avg() and _grad_var_avg(); only gain() is public",),
     )
 ]
+SUBJECTS.append(
+    replace(
+        SUBJECTS[0],
+        name="fairscale.optim.AdaScale:undivided-loss",
+        measure=partial(measure, False),
+        dtypes=("float32",),
+        modes=(Mode("eager", effort=0.25),),
+        domain=Domain(takes=("decay",)),
+    )
+)

@@ -23,11 +23,13 @@ from stepspec.adapters import (
 from stepspec.adapters.optax.training import under_a_scaler
 
 
-def differentiate(scaler: Any, weights: list[Tensor], grads: list[Tensor]) -> Any:
-    def loss(params: list[Tensor]) -> Tensor:
-        return sum((p.astype(g.dtype) * g).astype(jnp.float32).sum() for p, g in zip(params, grads, strict=True))
+def loss(weights: list[Tensor], grads: list[Tensor]) -> Tensor:
+    return sum((w.astype(g.dtype) * g).astype(jnp.float32).sum() for w, g in zip(weights, grads, strict=True))
 
-    scaler, finite, _, unscaled = scaler.value_and_grad(loss)(weights)
+
+def differentiate(scaler: Any, weights: list[Tensor], grads: list[Tensor]) -> Any:
+    """With `has_aux`, under which flax scales the loss on a line of its own."""
+    scaler, finite, _, unscaled = scaler.value_and_grad(lambda w: (loss(w, grads), None), has_aux=True)(weights)
     return scaler, unscaled, finite
 
 
@@ -36,7 +38,7 @@ def scaling(config: StepConfig) -> tuple[Any, Any]:
 
 
 def train_step(scaler: Any, weights: list[Tensor], grads: list[Tensor]) -> Any:
-    scaler, unscaled, finite = differentiate(scaler, weights, grads)
+    scaler, finite, _, unscaled = scaler.value_and_grad(loss)(weights, grads)
     return scaler, [jnp.where(finite, w - g, w) for w, g in zip(weights, unscaled, strict=True)], ~finite
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from stepspec.adapters import TORCH, ClipConfig, ClippingSubject, ClipVariant, Domain, Tensor
-from stepspec.adapters.accelerate.state import RESETS, accelerator_for
+from stepspec.adapters.accelerate.state import accelerator_for
+from stepspec.adapters.torch.accelerated import RESETS
 from stepspec.adapters.torch.clipping import clip
 
 

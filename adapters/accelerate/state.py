@@ -6,8 +6,6 @@ from accelerate import Accelerator
 
 from stepspec.adapters.torch.accelerated import forget_earlier_accelerators
 
-RESETS = "resets Accelerate's singletons between cases, through a private attribute"
-
 
 def accelerator_for(device: Any, **options: Any) -> Any:
     forget_earlier_accelerators()

@@ -21,8 +21,8 @@ from stepspec.adapters import (
     Tensor,
     Unsupported,
 )
-from stepspec.adapters.accelerate.state import RESETS, accelerator_for
-from stepspec.adapters.torch.accelerated import GIVES_A_SCALER, set_scale
+from stepspec.adapters.accelerate.state import accelerator_for
+from stepspec.adapters.torch.accelerated import GIVES_A_SCALER, RESETS, set_scale
 from stepspec.adapters.torch.parts import (
     Model,
     copies_of,
@@ -39,7 +39,11 @@ def accumulation(flush: bool, steps: int) -> dict[str, Any]:
         return {"gradient_accumulation_steps": steps}
     if not hasattr(getattr(utils, "GradientAccumulationPlugin", None), "sync_with_dataloader"):
         raise Unsupported("this release always ends a window with the data")
-    return {"gradient_accumulation_plugin": utils.GradientAccumulationPlugin(steps, sync_with_dataloader=False)}
+    options = {"gradient_accumulation_plugin": utils.GradientAccumulationPlugin(steps, sync_with_dataloader=False)}
+    if hasattr(utils, "DataLoaderConfiguration"):
+        # In one process this changes no batch, and the scheduler is stepped by another branch.
+        options["dataloader_config"] = utils.DataLoaderConfiguration(split_batches=True)
+    return options
 
 
 class Loop:

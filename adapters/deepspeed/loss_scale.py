@@ -1,35 +1,52 @@
 """DeepSpeed's `DynamicLossScaler`, which tracks the scale and leaves the gradients to ZeRO."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from deepspeed.runtime.fp16.loss_scaler import DynamicLossScaler
+import torch
+from deepspeed.runtime.fp16 import loss_scaler
 
 from stepspec.adapters import TORCH, Domain, LossScaleSubject, ScalerConfig, ScalerVariant, Stepped, Tensor
 from stepspec.adapters.deepspeed.group import ENVIRONMENT, NO_SHARED_MEMORY, one_rank
 
 
+def settings(refills: bool, config: ScalerConfig) -> dict[str, Any]:
+    return {
+        "init_scale": config.initial_scale,
+        "scale_window": config.growth_interval,
+        # The class has no default floor; this is that of the engine's configuration.
+        "min_scale": config.floor or 1,
+        "delayed_shift": config.hysteresis,
+        "consecutive_hysteresis": refills,
+    }
+
+
+def aborting(refills: bool, config: ScalerConfig) -> Any:
+    return loss_scaler.DynamicLossScaler(**settings(refills, config))
+
+
+def persisting(config: ScalerConfig) -> Any:
+    """Built by the function that ZeRO uses, which has to pass the settings on."""
+    options = settings(False, config) | {"raise_error_at_min_scale": False}
+    return loss_scaler.CreateLossScaler(torch.float16, 0, True, options)
+
+
 class Tracking:
-    def __init__(self, refills: bool, config: ScalerConfig, weights: list[Tensor], mode: str):
+    def __init__(self, make: Callable[..., Any], config: ScalerConfig, weights: list[Tensor], mode: str):
         one_rank()
-        self.scaler = DynamicLossScaler(
-            init_scale=config.initial_scale,
-            scale_window=config.growth_interval,
-            # The class has no default floor; this is that of the engine's configuration.
-            min_scale=config.floor or 1,
-            delayed_shift=config.hysteresis,
-            consecutive_hysteresis=refills,
-        )
+        self.scaler = make(config)
 
     def step(self, grads: list[Tensor]) -> Stepped:
         self.scaler.update_scale(not all(grad.isfinite().all() for grad in grads))
         return Stepped((), self.scaler.loss_scale)
 
 
-SUBJECTS = [
-    LossScaleSubject(
-        f"deepspeed.DynamicLossScaler{':consecutive-hysteresis' * refills}",
-        partial(Tracking, refills),
-        ScalerVariant(at_floor="abort", hysteresis="refilled" if refills else "budget"),
+def _subject(name: str, make: Callable[..., Any], variant: ScalerVariant, **declared: Any) -> LossScaleSubject:
+    return LossScaleSubject(
+        f"deepspeed.{name}",
+        partial(Tracking, make),
+        variant,
         gives_up=(Exception,),
         tracks_only=True,
         framework=TORCH,
@@ -37,6 +54,21 @@ SUBJECTS = [
         domain=Domain(takes=("initial_scale", "growth_interval", "hysteresis", "floor")),
         cpu_shims=(NO_SHARED_MEMORY,),
         environment=ENVIRONMENT,
+        **declared,
     )
-    for refills in (False, True)
+
+
+SUBJECTS = [
+    _subject("DynamicLossScaler", partial(aborting, False), ScalerVariant(at_floor="abort")),
+    _subject(
+        "DynamicLossScaler:consecutive-hysteresis",
+        partial(aborting, True),
+        ScalerVariant(at_floor="abort", hysteresis="refilled"),
+    ),
+    _subject(
+        "CreateLossScaler:no-error-at-floor",
+        persisting,
+        ScalerVariant(),
+        requires=("deepspeed.runtime.fp16.loss_scaler:CreateLossScaler",),
+    ),
 ]

@@ -6,9 +6,21 @@ from typing import Any
 
 import torch
 
-from stepspec.adapters import TORCH, ClipConfig, Clipped, ClippingSubject, ClipVariant, Domain, Tensor, Unsupported
+from stepspec.adapters import (
+    TORCH,
+    ClipConfig,
+    Clipped,
+    ClippingSubject,
+    ClipVariant,
+    Domain,
+    Mode,
+    Tensor,
+    Unsupported,
+)
 from stepspec.adapters.lightning.fabric import fabric_for
 from stepspec.adapters.lightning.package import FABRIC_NAME, PYTORCH_NAME, pl
+from stepspec.adapters.lightning.placement import placement
+from stepspec.adapters.lightning.releases import quiet_trainer
 
 
 def plugin() -> Any:
@@ -21,6 +33,14 @@ def plugin_by_norm(config: ClipConfig, model: Any, optimizer: Any) -> Any:
 
 def plugin_by_value(config: ClipConfig, model: Any, optimizer: Any) -> Any:
     return plugin().clip_gradients(optimizer, config.threshold, pl.utilities.GradClipAlgorithmType.VALUE)
+
+
+def trainer_by_value(config: ClipConfig, model: Any, optimizer: Any) -> Any:
+    module = pl.LightningModule()
+    module.trainer = quiet_trainer(
+        gradient_clip_val=config.threshold, gradient_clip_algorithm="value", **placement(model[0].device)
+    )
+    return module.clip_gradients(optimizer)
 
 
 def fabric_by_norm(config: ClipConfig, model: Any, optimizer: Any) -> Any:
@@ -67,4 +87,13 @@ SUBJECTS = [
         returns_norm=True,
     ),
     _subject("Fabric.clip_gradients:value", fabric_by_value, _FABRIC, kind="value"),
+    _subject(
+        "LightningModule.clip_gradients:value",
+        trainer_by_value,
+        f"{PYTORCH_NAME}.LightningModule.clip_gradients",
+        kind="value",
+        variant=ClipVariant(zero_threshold="off"),
+        dtypes=("float32",),
+        modes=(Mode("eager", effort=0.1),),
+    ),
 ]

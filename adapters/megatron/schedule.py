@@ -1,5 +1,6 @@
 """Megatron Core's `OptimizerParamScheduler`, observed through `torch.optim.SGD`."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,11 +11,15 @@ from stepspec.adapters.torch.schedule import update_from_zero
 
 
 class Training:
-    def __init__(self, config: ScheduleConfig, weight: Tensor, mode: str):
-        groups = [{"params": [weight]}, *({"params": [weight.clone()], "max_lr": peak} for peak in config.other_peaks)]
+    def __init__(self, own_ends: bool, config: ScheduleConfig, weight: Tensor, mode: str):
+        groups: list[dict[str, Any]] = [{"params": [weight]}]
+        for peak in config.other_peaks:
+            end = {"min_lr": config.end * peak / config.peak} if own_ends else {}
+            groups.append({"params": [weight.clone()], "max_lr": peak, **end})
         self.optimizer = torch.optim.SGD(groups)
         style = {"inverse-sqrt": "inverse-square-root", "one-minus-sqrt": "minus_sqrt"}.get(config.shape, config.shape)
-        self.scheduler = OptimizerParamScheduler(
+        self.make = partial(
+            OptimizerParamScheduler,
             self.optimizer,
             init_lr=config.start,
             max_lr=config.peak,
@@ -30,6 +35,7 @@ class Training:
             wd_incr_steps=1,
             wd_incr_style="constant",
         )
+        self.scheduler = self.make()
 
     def update(self) -> list[Tensor]:
         weights = update_from_zero(self.optimizer)
@@ -43,17 +49,21 @@ class Training:
         return self.scheduler.state_dict()
 
     def load(self, saved: Any) -> None:
+        # By default the checkpoint's settings replace those of the new run, so it is given others.
+        self.scheduler = self.make(
+            max_lr=1e3, min_lr=1e2, lr_warmup_steps=0, lr_decay_steps=1, lr_decay_style="constant"
+        )
         self.scheduler.load_state_dict(saved)
 
 
-def _subject(shape: Any, takes: str, **limits: Any) -> ScheduleSubject:
+def _subject(shape: Any, takes: str, own_ends: bool = False, **limits: Any) -> ScheduleSubject:
     # init_lr is one rate for all groups, and may not be above the peak.
     tied = {"start": lambda c: 0.0 if c.other_peaks else min(c.start, c.peak)} | limits.pop("tied", {})
     return ScheduleSubject(
-        f"megatron.core.OptimizerParamScheduler:{shape}",
-        Training,
+        f"megatron.core.OptimizerParamScheduler:{shape}{'-group-min_lr' * own_ends}",
+        partial(Training, own_ends),
         shape,
-        ScheduleVariant(group_end="shared"),
+        ScheduleVariant(group_end="ratio" if own_ends else "shared"),
         seeks=True,
         framework=TORCH,
         domain=Domain(("peak", "other_peaks", "start", "warmup", *takes.split()), tied=tied, **limits),
@@ -64,6 +74,7 @@ def _subject(shape: Any, takes: str, **limits: Any) -> ScheduleSubject:
 SUBJECTS = [
     _subject("constant", ""),
     _subject("linear", "end stable decay"),
+    _subject("linear", "end stable decay", own_ends=True),
     _subject("cosine", "end stable decay"),
     _subject("one-minus-sqrt", "end stable decay"),
     # With no warmup it counts from one step, which is a curve of its own.

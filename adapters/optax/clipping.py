@@ -1,5 +1,6 @@
 """optax's clipping transformations."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -7,7 +8,18 @@ from typing import Any
 import jax
 import optax
 
-from stepspec.adapters import JAX, ClipConfig, Clipped, ClippingSubject, ClipVariant, Domain, Mode, Tensor, reuse
+from stepspec.adapters import (
+    JAX,
+    ClipConfig,
+    Clipped,
+    ClippingSubject,
+    ClipVariant,
+    Domain,
+    Mode,
+    Tensor,
+    Unsupported,
+    reuse,
+)
 from stepspec.adapters.sharding.jax import sharded
 
 MODES = (Mode("eager", effort=0.5), Mode("jit", compiled=True, effort=0.5))
@@ -46,8 +58,21 @@ def clip(
     return Clipped(clipper(make, config, mode)(grads, params))
 
 
+def clip_rows(config: ClipConfig, grads: list[Tensor], weights: list[Tensor], mode: str) -> Clipped:
+    """One `axis` cannot suit leaves of several ranks, so each has a transformation of its own."""
+    if "axis" not in inspect.signature(optax.adaptive_grad_clip).parameters:
+        raise Unsupported("this release cannot be told the axes of a unit")
+    clipped = []
+    for grad, weight in zip(grads, weights, strict=True):
+        axis = tuple(range(1, weight.ndim)) or None
+        by_rows = optax.adaptive_grad_clip(config.threshold, config.weight_floor, axis)
+        clipped.append(None if grad is None else by_rows.update(grad, by_rows.init(weight), weight)[0])
+    return Clipped(clipped)
+
+
 def _subject(name: str, call: Callable[..., Clipped], **declared: Any) -> ClippingSubject:
-    return ClippingSubject(name, call, framework=JAX, modes=MODES, requires=(name,), **declared)
+    declared = {"modes": MODES, **declared}
+    return ClippingSubject(name, call, framework=JAX, requires=(name.partition(":")[0],), **declared)
 
 
 SUBJECTS = [
@@ -60,6 +85,15 @@ SUBJECTS = [
         kind="adaptive",
         variant=ClipVariant(unit_axis="last-multihead", norm_floor=1e-6),
         domain=Domain(takes=("threshold", "weight_floor")),
+    ),
+    _subject(
+        "optax.adaptive_grad_clip:axis",
+        clip_rows,
+        kind="adaptive",
+        variant=ClipVariant(unit_axis="first", norm_floor=1e-6),
+        domain=Domain(takes=("threshold", "weight_floor")),
+        dtypes=("float32",),
+        modes=(Mode("eager", effort=0.25),),
     ),
 ]
 SUBJECTS += [sharded(subject) for subject in SUBJECTS[:2]]

@@ -99,9 +99,12 @@ def linear_one_cycle(config: ScheduleConfig) -> Any:
 
 
 def restarts(config: ScheduleConfig) -> Any:
-    rates = {"init_value": config.peak, "peak_value": config.peak, "end_value": config.end, "warmup_steps": 0}
-    lengths = [config.decay * config.cycle_growth**cycle for cycle in range(config.cycles or 1)]
-    return optax.sgdr_schedule([{**rates, "decay_steps": length} for length in lengths])
+    cycles = []
+    for cycle in range(config.cycles or 1):
+        peak = config.end + (config.peak - config.end) * config.factor**cycle if cycle else config.peak
+        rates = {"init_value": peak, "peak_value": peak, "end_value": config.end}
+        cycles.append({**rates, "warmup_steps": 0, "decay_steps": config.decay * config.cycle_growth**cycle})
+    return optax.sgdr_schedule(cycles)
 
 
 @reuse
@@ -198,8 +201,8 @@ SUBJECTS = [
     _subject(
         "optax.sgdr_schedule",
         restarts,
-        "end decay cycle_growth cycles",
-        {"cycles": lambda c: min(c.cycles or 3, 4)},
+        "end decay factor cycle_growth cycles",
+        {"cycles": lambda c: min(c.cycles or 3, 4), "factor": lambda c: c.factor if c.peak else 1.0},
         shape="restarts",
     ),
 ]

@@ -46,6 +46,12 @@ def multi_steps(config: StepConfig) -> Any:
     return optax.MultiSteps(inner(config), config.accumulate).gradient_transformation()
 
 
+def summing(config: StepConfig) -> Any:
+    """The window's length is given in its other form too, as a schedule."""
+    wrapper = optax.MultiSteps(inner(config), optax.constant_schedule(config.accumulate), use_grad_mean=False)
+    return wrapper.gradient_transformation()
+
+
 def apply_every(config: StepConfig) -> Any:
     return optax.chain(optax.apply_every(config.accumulate), optax.sgd(config.rate))
 
@@ -132,6 +138,13 @@ SUBJECTS = [
         apply_every,
         {"overflow": "propagate", "reduction": "sum"},
         dtypes=_HALVES,
+        domain=Domain(("accumulate", "rate")),
+    ),
+    _subject(
+        AccumulationSubject,
+        "optax.MultiSteps:sum",
+        summing,
+        {"overflow": "propagate", "reduction": "sum"},
         domain=Domain(("accumulate", "rate")),
     ),
     _subject(StepSubject, "optax.MultiSteps:skip_not_finite", skip_not_finite, _DROPS, reports=("counter",)),

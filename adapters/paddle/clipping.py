@@ -14,6 +14,7 @@ from stepspec.adapters import (
     ClippingSubject,
     ClipVariant,
     Domain,
+    Mode,
     Sparse,
     Tensor,
     Unsupported,
@@ -30,6 +31,10 @@ def by_norm(config: ClipConfig) -> Any:
 
 def by_value(config: ClipConfig) -> Any:
     return paddle.nn.ClipGradByValue(config.threshold)
+
+
+def between_bounds(config: ClipConfig) -> Any:
+    return paddle.nn.ClipGradByValue(config.threshold, -config.threshold)
 
 
 def with_gradients(grads: list[Tensor], weights: Iterable[Tensor]) -> list[Tensor]:
@@ -59,6 +64,12 @@ def norm_in_place(config: ClipConfig, parameters: Iterable[Tensor]) -> Any:
     return paddle.nn.utils.clip_grad_norm_(parameters, config.threshold, config.order)
 
 
+def norm_or_error(config: ClipConfig, parameters: Iterable[Tensor]) -> Any:
+    """It gives a lone parameter as a bare tensor."""
+    given = parameters[0] if isinstance(parameters, list) and len(parameters) == 1 else parameters
+    return paddle.nn.utils.clip_grad_norm_(given, config.threshold, error_if_nonfinite=True)
+
+
 def value_in_place(config: ClipConfig, parameters: Iterable[Tensor]) -> Any:
     return paddle.nn.utils.clip_grad_value_(parameters, config.threshold)
 
@@ -73,11 +84,12 @@ def clip_in_place(
 
 def _subject(name: str, call: Callable[..., Clipped], **declared: Any) -> ClippingSubject:
     declared = {"dtypes": ("float32", "float64"), "rejects": (AssertionError, ValueError), **declared}
-    return ClippingSubject(name, call, framework=PADDLE, requires=(name,), **declared)
+    return ClippingSubject(name, call, framework=PADDLE, requires=(name.partition(":")[0],), **declared)
 
 
 # These refuse any other threshold, with an error that says so.
 _POSITIVE = Domain(takes=("threshold",), tied={"threshold": lambda c: c.threshold if c.threshold > 0 else 1.0})
+_BRIEFLY: dict[str, Any] = {"dtypes": ("float32",), "modes": (Mode("eager", effort=0.25),)}
 
 SUBJECTS = [
     _subject("paddle.nn.ClipGradByGlobalNorm", partial(clip_in_sgd, by_global_norm), sparse=True),
@@ -103,5 +115,19 @@ SUBJECTS = [
     ),
     _subject(
         "paddle.nn.utils.clip_grad_value_", partial(clip_in_place, value_in_place), kind="value", takes_iterator=True
+    ),
+    _subject(
+        "paddle.nn.ClipGradByValue:min",
+        partial(clip_in_sgd, between_bounds),
+        kind="value",
+        domain=_POSITIVE,
+        **_BRIEFLY,
+    ),
+    _subject(
+        "paddle.nn.utils.clip_grad_norm_:error_if_nonfinite",
+        partial(clip_in_place, norm_or_error),
+        variant=ClipVariant(eps=1e-6, nonfinite="raise"),
+        returns_norm=True,
+        **_BRIEFLY,
     ),
 ]

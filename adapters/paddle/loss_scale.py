@@ -60,6 +60,9 @@ class Training:
         return self.scaler.state_dict()
 
     def load(self, saved: Any) -> None:
+        # The state holds the settings too.
+        with cpu_check_lifted():
+            self.scaler = paddle.amp.GradScaler()
         self.scaler.load_state_dict(saved)
 
 

@@ -23,6 +23,10 @@ def linear(config: ScheduleConfig, last_epoch: int = -1) -> Any:
     return lr.LinearLR(config.peak, config.decay, 1.0, config.end / config.peak if config.peak else 0.0, last_epoch)
 
 
+def linear_rise(config: ScheduleConfig, last_epoch: int = -1) -> Any:
+    return lr.LinearLR(config.peak, config.warmup, config.start / config.peak if config.peak else 0.1, 1.0, last_epoch)
+
+
 def exponential(config: ScheduleConfig, last_epoch: int = -1) -> Any:
     return lr.ExponentialDecay(config.peak, config.factor, last_epoch)
 
@@ -37,7 +41,7 @@ def restarts(config: ScheduleConfig, last_epoch: int = -1) -> Any:
 
 def noam(config: ScheduleConfig, last_epoch: int = -1) -> Any:
     # Its rate argument is the peak times the root of the warmup and of the model's width.
-    return lr.NoamDecay(1, config.warmup, config.peak * config.warmup**0.5, last_epoch)
+    return lr.NoamDecay(256, config.warmup, config.peak * (config.warmup * 256) ** 0.5, last_epoch)
 
 
 def one_cycle(config: ScheduleConfig, last_epoch: int = -1) -> Any:
@@ -50,6 +54,7 @@ def one_cycle(config: ScheduleConfig, last_epoch: int = -1) -> Any:
         end_learning_rate=config.end,
         phase_pct=(config.warmup + 1) / total_steps,
         anneal_strategy="cos" if config.shape == "one-cycle-cosine" else "linear",
+        three_phase=config.tail is not None,
         last_epoch=last_epoch,
     )
 
@@ -107,18 +112,26 @@ def _subject(name: str, make: Callable[..., Any], shape: Any, domain: Domain, **
 
 # LinearWarmup asserts that it rises.
 _RISING = {"start": lambda c: c.start if c.start < c.peak else 0.0}
-_CYCLE = Domain(("start", "end", "warmup", "decay"), tied={"start": lambda c: min(c.start, c.peak) or c.peak / 25})
+_SHARE_OF_PEAK = {"start": lambda c: min(c.start, c.peak) or c.peak / 25}
+_CYCLE = Domain(("start", "end", "warmup", "decay"), tied=_SHARE_OF_PEAK)
+# It refuses three phases unless the first is under half of the run, which takes a tail of two steps.
+_THREE_PHASES = Domain(
+    ("start", "end", "warmup", "tail"),
+    tied=_SHARE_OF_PEAK | {"decay": lambda c: c.warmup, "tail": lambda c: max(c.tail or 0, 2)},
+)
 
 SUBJECTS = [
     _subject("CosineAnnealingDecay", cosine, "cosine", Domain(("end", "decay")), after_end="rebound"),
     _subject("PolynomialDecay", polynomial, "polynomial", Domain(("end", "decay", "power"))),
     _subject("LinearLR", linear, "linear", Domain(("end", "decay"), tied={"end": lambda c: min(c.end, c.peak)})),
+    _subject("LinearLR:warmup", linear_rise, "constant", Domain(("start", "warmup"), tied=_SHARE_OF_PEAK)),
     _subject("ExponentialDecay", exponential, "exponential", Domain(("factor",), {"decay": 1})),
     _subject("StepDecay", staircase, "exponential", Domain(("factor", "decay"), {"staircase": True})),
     _subject("CosineAnnealingWarmRestarts", restarts, "restarts", Domain(("end", "decay", "cycle_growth"))),
     _subject("NoamDecay", noam, "inverse-sqrt", Domain(("warmup",), tied={"decay": lambda c: c.warmup or 1})),
     _subject("OneCycleLR:cosine", one_cycle, "one-cycle-cosine", _CYCLE, after_end="raise"),
     _subject("OneCycleLR:linear", one_cycle, "one-cycle-linear", _CYCLE, after_end="raise"),
+    _subject("OneCycleLR:three-phase", one_cycle, "one-cycle-cosine", _THREE_PHASES, after_end="raise"),
     _subject("LinearWarmup:constant", warmup, "constant", Domain(("start", "warmup"), tied=_RISING)),
     _subject(
         "LinearWarmup:cosine",

@@ -19,6 +19,14 @@ def by_norm(config: ClipConfig, grads: list[Tensor]) -> Any:
     return ([None if g is None else tf.clip_by_norm(g, config.threshold) for g in grads],)
 
 
+def by_given_norm(config: ClipConfig, grads: list[Tensor]) -> Any:
+    return tf.clip_by_global_norm(grads, tf.constant(config.threshold), use_norm=tf.linalg.global_norm(grads))
+
+
+def by_norm_in_a_tensor(config: ClipConfig, grads: list[Tensor]) -> Any:
+    return ([None if g is None else tf.clip_by_norm(g, tf.constant(config.threshold)) for g in grads],)
+
+
 def by_value(config: ClipConfig, grads: list[Tensor]) -> Any:
     return ([None if g is None else tf.clip_by_value(g, -config.threshold, config.threshold) for g in grads],)
 
@@ -35,19 +43,22 @@ def clip(
 
 
 def _subject(name: str, operation: Callable[..., Any], **declared: Any) -> ClippingSubject:
-    call = partial(clip, operation)
-    return ClippingSubject(name, call, framework=TENSORFLOW, modes=modes(0.5, 0.3), sparse=True, **declared)
+    declared = {"modes": modes(0.5, 0.3), **declared}
+    return ClippingSubject(name, partial(clip, operation), framework=TENSORFLOW, sparse=True, **declared)
+
+
+_GLOBAL: dict[str, Any] = {
+    "returns_norm": True,
+    "mixed_dtypes": False,
+    # Its documentation asks for a threshold above zero.
+    "domain": Domain(takes=("threshold",), tied={"threshold": lambda c: c.threshold if c.threshold > 0 else 1.0}),
+}
+# A threshold that is a tensor takes another branch than a number does.
+_IN_A_TENSOR: dict[str, Any] = {"dtypes": ("float32",), "modes": modes(0.25, 0.0)[:1]}
 
 
 SUBJECTS = [
-    _subject(
-        "tf.clip_by_global_norm",
-        by_global_norm,
-        returns_norm=True,
-        mixed_dtypes=False,
-        # Its documentation asks for a threshold above zero.
-        domain=Domain(takes=("threshold",), tied={"threshold": lambda c: c.threshold if c.threshold > 0 else 1.0}),
-    ),
+    _subject("tf.clip_by_global_norm", by_global_norm, **_GLOBAL),
     _subject("tf.clip_by_norm", by_norm, kind="tensor-norm"),
     _subject(
         "tf.clip_by_value",
@@ -56,4 +67,6 @@ SUBJECTS = [
         # Its documentation asks for a minimum no greater than the maximum.
         domain=Domain(takes=("threshold",), bounds={"threshold": (0.0, math.inf)}),
     ),
+    _subject("tf.clip_by_global_norm:tensor-arguments", by_given_norm, **_GLOBAL, **_IN_A_TENSOR),
+    _subject("tf.clip_by_norm:tensor-threshold", by_norm_in_a_tensor, kind="tensor-norm", **_IN_A_TENSOR),
 ]

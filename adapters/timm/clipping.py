@@ -1,9 +1,10 @@
-"""timm's adaptive clipping. Its other modes call PyTorch's functions as they are."""
+"""timm's adaptive clipping, and the function that chooses between that and PyTorch's."""
 
 from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
-from stepspec.adapters import TORCH, ClipConfig, ClippingSubject, ClipVariant, Domain, Tensor
+from stepspec.adapters import TORCH, ClipConfig, ClippingSubject, ClipVariant, Domain, Mode, Tensor
 from stepspec.adapters.timm.package import SHIMS, timm_module
 from stepspec.adapters.torch.clipping import clip
 
@@ -15,6 +16,22 @@ def adaptive(config: ClipConfig, parameters: Iterable[Tensor], grads: list[Tenso
 def dispatched(config: ClipConfig, parameters: Iterable[Tensor], grads: list[Tensor], mode: str) -> None:
     timm_module("utils.clip_grad").dispatch_clip_grad(parameters, config.threshold, "agc")
 
+
+def dispatched_norm(config: ClipConfig, parameters: Iterable[Tensor], grads: list[Tensor], mode: str) -> None:
+    timm_module("utils.clip_grad").dispatch_clip_grad(parameters, config.threshold, "norm", config.order)
+
+
+def dispatched_value(config: ClipConfig, parameters: Iterable[Tensor], grads: list[Tensor], mode: str) -> None:
+    timm_module("utils.clip_grad").dispatch_clip_grad(parameters, config.threshold, "value")
+
+
+_PASSED_TO_PYTORCH: dict[str, Any] = {
+    "takes_iterator": True,
+    "framework": TORCH,
+    "dtypes": ("float32",),
+    "modes": (Mode("eager", effort=0.25),),
+    "shims": SHIMS,
+}
 
 SUBJECTS = [
     ClippingSubject(
@@ -31,4 +48,16 @@ SUBJECTS = [
         ("adaptive_clip_grad", adaptive, ("threshold", "weight_floor")),
         ("dispatch_clip_grad:agc", dispatched, ("threshold",)),
     ]
+]
+SUBJECTS += [
+    ClippingSubject(
+        "timm.utils.dispatch_clip_grad:norm",
+        partial(clip, dispatched_norm),
+        variant=ClipVariant(eps=1e-6),
+        domain=Domain(("threshold", "order")),
+        **_PASSED_TO_PYTORCH,
+    ),
+    ClippingSubject(
+        "timm.utils.dispatch_clip_grad:value", partial(clip, dispatched_value), "value", **_PASSED_TO_PYTORCH
+    ),
 ]

@@ -1,4 +1,4 @@
-"""timm's schedulers, counted in updates and observed through `torch.optim.SGD`."""
+"""timm's schedulers, observed through `torch.optim.SGD`."""
 
 import copy
 import inspect
@@ -47,11 +47,11 @@ def warmup_stable_decay(config: ScheduleConfig) -> Any:
 
 
 class Training:
-    def __init__(self, make: Callable[..., Any], config: ScheduleConfig, weight: Tensor, mode: str):
+    def __init__(self, make: Callable[..., Any], in_epochs: bool, config: ScheduleConfig, weight: Tensor, mode: str):
         groups = [{"params": [weight.clone()], "lr": peak} for peak in (config.peak, *config.other_peaks)]
         self.optimizer, self.updates = torch.optim.SGD(groups, lr=config.peak), 0
         self.scheduler = make(config)(
-            self.optimizer, warmup_t=config.warmup, warmup_lr_init=config.start, t_in_epochs=False
+            self.optimizer, warmup_t=config.warmup, warmup_lr_init=config.start, t_in_epochs=in_epochs
         )
 
     def update(self) -> list[Tensor]:
@@ -61,7 +61,9 @@ class Training:
 
     def seek(self, step: int) -> None:
         self.updates = step
+        # timm's script calls both, and a scheduler heeds the one that it counts in.
         self.scheduler.step_update(step)
+        self.scheduler.step(step)
 
     def save(self) -> Any:
         return copy.deepcopy((self.optimizer.state_dict(), self.scheduler.state_dict(), self.updates))
@@ -79,9 +81,11 @@ class Training:
 def _subject(name: str, make: Callable[..., Any], shape: Any, domain: Domain, **variant: Any) -> ScheduleSubject:
     # warmup_lr_init is one rate for all groups.
     tied = {"start": lambda c: 0.0 if c.other_peaks else c.start, **domain.tied}
+    # Those that are at timm's default of no warmup prefix are also at its default of counting epochs.
+    in_epochs = variant.get("decay_clock") == "run"
     return ScheduleSubject(
         f"timm.scheduler.{name}",
-        partial(Training, make),
+        partial(Training, make, in_epochs),
         shape,
         ScheduleVariant(zero_peak="rises", group_end="shared", **variant),
         seeks=True,

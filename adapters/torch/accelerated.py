@@ -5,6 +5,7 @@ from typing import Any
 from stepspec.adapters import StepConfig, Tensor
 from stepspec.adapters.torch.parts import scaler_for
 
+RESETS = "resets Accelerate's singletons between cases, through a private attribute"
 GIVES_A_SCALER = "gives the Accelerator a GradScaler, since it makes none on a CPU"
 
 

@@ -15,6 +15,12 @@ def norm(config: ClipConfig, parameters: Iterable[Tensor], grads: list[Tensor], 
     return torch.nn.utils.clip_grad_norm_(parameters, config.threshold, config.order, foreach=mode == "foreach")
 
 
+def norm_or_error(config: ClipConfig, parameters: Iterable[Tensor], grads: list[Tensor], mode: str) -> Any:
+    """It leaves `foreach` to PyTorch, and gives a lone parameter as a bare tensor."""
+    given = parameters[0] if isinstance(parameters, list) and len(parameters) == 1 else parameters
+    return torch.nn.utils.clip_grad_norm_(given, config.threshold, config.order, error_if_nonfinite=True)
+
+
 def norm_in_two_steps(config: ClipConfig, parameters: Iterable[Tensor], grads: list[Tensor], mode: str) -> Any:
     present = (grad for grad in grads if grad is not None)
     total = torch.nn.utils.get_total_norm(present, config.order, foreach=mode == "foreach")
@@ -37,9 +43,9 @@ def clip(
 
 
 def _subject(function: str, by: Callable[..., Any], **declared: Any) -> ClippingSubject:
-    name = f"torch.nn.utils.{function}"
+    name, declared = f"torch.nn.utils.{function}", {"modes": MODES, **declared}
     return ClippingSubject(
-        name, partial(clip, by), takes_iterator=True, framework=TORCH, modes=MODES, requires=(name,), **declared
+        name, partial(clip, by), takes_iterator=True, framework=TORCH, requires=(name.partition(":")[0],), **declared
     )
 
 
@@ -49,4 +55,11 @@ SUBJECTS = [
     _subject("clip_grad_norm_", norm, **_BY_NORM),
     _subject("clip_grads_with_norm_", norm_in_two_steps, **_BY_NORM),
     _subject("clip_grad_value_", value, kind="value"),
+    _subject(
+        "clip_grad_norm_:error_if_nonfinite",
+        norm_or_error,
+        dtypes=("float32",),
+        modes=(Mode("eager", effort=0.25),),
+        **_BY_NORM | {"variant": ClipVariant(eps=1e-6, nonfinite="raise")},
+    ),
 ]

@@ -74,10 +74,18 @@ class Training:
         self.scaler.load_state_dict(saved)
 
 
+class Restarting(Training):
+    """The state holds the settings too, so it is loaded into a scaler that has been told none."""
+
+    def load(self, saved: Any) -> None:
+        self.scaler = torch.amp.GradScaler(default_device().type)
+        self.scaler.load_state_dict(saved)
+
+
 SUBJECTS = [
     LossScaleSubject(
         "torch.amp.GradScaler",
-        partial(Training, grad_scaler),
+        partial(Restarting, grad_scaler),
         ScalerVariant(default_floor=None),
         framework=TORCH,
         modes=(Mode("eager", effort=0.5), Mode("foreach", effort=0.2), Mode("fused", effort=0.2)),

@@ -47,10 +47,13 @@ def restarts(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> An
 def one_cycle(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
     # torch counts the step at which the end is reached as part of the cycle.
     total_steps = (config.total or 0) + 1
+    # The linear subject gives the length in its other form.
+    epochs = 2 - total_steps % 2
+    in_epochs = {"epochs": epochs, "steps_per_epoch": total_steps // epochs}
     return lr_scheduler.OneCycleLR(
         optimizer,
         [group["lr"] for group in optimizer.param_groups],
-        total_steps,
+        **(in_epochs if config.shape == "one-cycle-linear" else {"total_steps": total_steps}),
         pct_start=(config.warmup + 1) / total_steps,
         anneal_strategy="cos" if config.shape == "one-cycle-cosine" else "linear",
         cycle_momentum=False,

@@ -1,13 +1,20 @@
 """Schedules as the Trainer builds them: by name, through `get_scheduler`, which has to pass their options on."""
 
 import inspect
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import torch
+import transformers
 from transformers import optimization
 
 from stepspec.adapters import TORCH, Domain, Mode, ScheduleConfig, ScheduleSubject, ScheduleVariant, Tensor, Unsupported
 from stepspec.adapters.domain import END_AS_RATIO
+from stepspec.adapters.frameworks.torch import default_device
+from stepspec.adapters.torch.accelerated import RESETS, forget_earlier_accelerators
 from stepspec.adapters.torch.schedule import Training
 from stepspec.adapters.transformers.schedule import FROM_THE_END, wsd_options
 
@@ -35,11 +42,27 @@ def named(name: str, config: ScheduleConfig, optimizer: Any) -> Any:
     return optimization.get_scheduler(*arguments)
 
 
+def by_the_trainer(name: str, config: ScheduleConfig, optimizer: Any) -> Any:
+    if "lr_scheduler_kwargs" not in inspect.signature(transformers.TrainingArguments).parameters:
+        raise Unsupported("this release takes no options for a schedule")
+    forget_earlier_accelerators()
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = transformers.TrainingArguments(
+            folder,
+            lr_scheduler_type=name,
+            lr_scheduler_kwargs=options_of(name, config),
+            warmup_steps=config.warmup,
+            use_cpu=default_device().type == "cpu",
+            report_to="none",
+        )
+        return transformers.Trainer(torch.nn.Linear(1, 1), arguments).create_scheduler(config.total, optimizer)
+
+
 class NamedTraining:
     """It has no `load_at`, since `get_scheduler` takes no step to start from."""
 
-    def __init__(self, name: str, config: ScheduleConfig, weight: Tensor, mode: str):
-        self.training = Training(partial(named, name), config, weight, mode)
+    def __init__(self, make: Callable[..., Any], config: ScheduleConfig, weight: Tensor, mode: str):
+        self.training = Training(make, config, weight, mode)
 
     def update(self) -> list[Tensor]:
         return self.training.update()
@@ -54,7 +77,7 @@ class NamedTraining:
 def _subject(name: str, shape: Any, takes: str, tied: Any = None, **variant: Any) -> ScheduleSubject:
     return ScheduleSubject(
         f"transformers.get_scheduler:{name}",
-        partial(NamedTraining, name),
+        partial(NamedTraining, partial(named, name)),
         shape,
         ScheduleVariant(**variant),
         framework=TORCH,
@@ -68,13 +91,25 @@ def _subject(name: str, shape: Any, takes: str, tied: Any = None, **variant: Any
     )
 
 
+_POLYNOMIAL = _subject(
+    "polynomial", "polynomial", "decay end power", {"end": lambda c: 0.0 if c.end >= c.peak else c.end}
+)
+
 SUBJECTS = [
     _subject("constant_with_warmup", "constant", ""),
     _subject("linear", "linear", "decay"),
     _subject("cosine", "cosine", "decay", after_end="rebound"),
     _subject("cosine_with_min_lr", "cosine", "decay end", END_AS_RATIO, after_end="rebound"),
     _subject("cosine_with_restarts", "restarts", "decay cycles", {"cycles": lambda c: c.cycles or 3}),
-    _subject("polynomial", "polynomial", "decay end power", {"end": lambda c: 0.0 if c.end >= c.peak else c.end}),
+    _POLYNOMIAL,
     _subject("inverse_sqrt", "inverse-sqrt", "decay"),
     _subject("warmup_stable_decay", "cosine", "stable decay end", FROM_THE_END),
+    replace(
+        _POLYNOMIAL,
+        name="transformers.Trainer.create_scheduler",
+        build=partial(NamedTraining, partial(by_the_trainer, "polynomial")),
+        modes=(Mode("eager", effort=0.1),),
+        requires=("accelerate.Accelerator",),
+        shims=(RESETS,),
+    ),
 ]

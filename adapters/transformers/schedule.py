@@ -43,6 +43,13 @@ def cosine_from_step_one(config: ScheduleConfig, optimizer: Any, last_epoch: int
     )
 
 
+def cosine_from_a_rate(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    start, end = (config.start / config.peak, config.end / config.peak) if config.peak else (0.0, 0.0)
+    return optimization.get_cosine_with_min_lr_schedule_with_warmup_lr_rate(
+        optimizer, config.warmup, config.total, last_epoch=last_epoch, min_lr_rate=end, warmup_lr_rate=start
+    )
+
+
 def polynomial(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
     return optimization.get_polynomial_decay_schedule_with_warmup(
         optimizer, config.warmup, config.total, config.end, config.power, last_epoch
@@ -81,6 +88,22 @@ def warmup_stable_decay(config: ScheduleConfig, optimizer: Any, last_epoch: int 
     return optimization.get_wsd_schedule(optimizer, config.warmup, last_epoch=last_epoch, **wsd_options(config))
 
 
+def cosine_rise_and_decay(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
+    """It gives the whole run's length in place of the stable phase's."""
+    if not has_decay_types():
+        raise Unsupported("this release warms up along a line only")
+    ratio = config.end / config.peak if config.peak else 0.0
+    return optimization.get_wsd_schedule(
+        optimizer,
+        config.warmup,
+        config.decay,
+        config.total,
+        warmup_type="cosine",
+        min_lr_ratio=ratio,
+        last_epoch=last_epoch,
+    )
+
+
 def _subject(
     name: str, make: Callable[..., Any], shape: Any, takes: str, tied: Any = None, **variant: Any
 ) -> ScheduleSubject:
@@ -116,6 +139,18 @@ SUBJECTS = [
         decay_offset=1,
     ),
     _subject(
+        f"{_MIN_LR}_lr_rate:warmup_lr_rate",
+        cosine_from_a_rate,
+        "cosine",
+        "start decay end",
+        # A warmup of one step would have to be at both the start and the peak.
+        END_AS_RATIO
+        | {"start": lambda c: c.start if c.peak else 0.0, "warmup": lambda c: 2 if c.warmup == 1 else c.warmup},
+        after_end="rebound",
+        warmup_extra=-1,
+        decay_offset=1,
+    ),
+    _subject(
         "get_polynomial_decay_schedule_with_warmup",
         polynomial,
         "polynomial",
@@ -134,4 +169,12 @@ SUBJECTS = [
     _subject("get_wsd_schedule:cosine", warmup_stable_decay, "cosine", "stable decay end", FROM_THE_END),
     _subject("get_wsd_schedule:linear", warmup_stable_decay, "linear", "stable decay end", FROM_THE_END),
     _subject("get_wsd_schedule:1-sqrt", warmup_stable_decay, "one-minus-sqrt", "stable decay end", FROM_THE_END),
+    _subject(
+        "get_wsd_schedule:cosine-warmup",
+        cosine_rise_and_decay,
+        "cosine",
+        "stable decay end",
+        FROM_THE_END,
+        warmup_curve="cosine",
+    ),
 ]
