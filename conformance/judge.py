@@ -1,6 +1,6 @@
-"""Judges one result: stored inputs, then named edges, then a search, with known failures told from new ones."""
+"""Judges one result: stored inputs, named edges, a search and far edges, with known failures told from new ones."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from stepspec.conformance.drop_ins import drop_in_for
 from stepspec.conformance.errors import AdapterError, one_line
 from stepspec.conformance.fallback import fallbacks_noted
 from stepspec.conformance.mismatch import Mismatch
+from stepspec.conformance.reach import reach_of
 from stepspec.conformance.repro.script import repro_script
 from stepspec.conformance.results import Failure, Key, Plot, Result, Verdict
 from stepspec.conformance.search import search
@@ -45,7 +46,10 @@ class _Found:
 
 @dataclass
 class Judge:
-    """`announce` hears of each case before it runs, so that a crash can be put down to its input."""
+    """`announce` hears of each case before it runs, so that a crash can be put down to its input.
+
+    It searches once for each of `seeds` seeds, counted from `seed`, and so tries every case that they would apart.
+    """
 
     target: str
     key: Key
@@ -53,6 +57,7 @@ class Judge:
     on_file: list[tuple[KnownFailure, Sighting]] = field(default_factory=list)
     seed: int = 0
     announce: Callable[[Any], None] = lambda case: None
+    seeds: int = 1
 
     def __post_init__(self) -> None:
         self._rule, self._area = RULES[self.key.rule], area_of(self.key.rule)
@@ -63,6 +68,9 @@ class Judge:
         self._new: dict[str, _Found] = {}
         self._fallbacks: list[str] = []
         self._current: Any = None
+        self._searching: int | None = None
+        # For each outcome, the seed that first gave it, or None once a case that no seed changes has.
+        self._shown_by: dict[str, int | None] = {}
 
     def result(self) -> Result:
         subject, device = self.setting.subject, self.setting.device
@@ -99,18 +107,28 @@ class Judge:
             known=bool(failures) and not self._new,
             failures=failures,
             now_passing=() if self._new else tuple(absent),
+            deciding_seed=self._shown_by["new" if self._new else "known" if self._known else "pass"],
         )
 
     def _run_cases(self) -> None:
-        for edge, case in self._fixed_cases():
+        self._run_each(self._fixed_cases())
+        profile = self.setting.profile
+        cases = int(profile.generated_cases * self._rule.effort * self.setting.mode.effort)
+        for seed in range(self.seed, self.seed + self.seeds):
+            if cases and not self._new:
+                self._searching = seed
+                strategy = self._rule.strategy(self.setting).map(self._admit)
+                search(strategy, self._fails_anew, self.key.seed(seed), cases, profile.shrink_calls)
+        self._searching = None
+        if (reach := reach_of(self.setting)) and not self._new:
+            far = self._rule.far_edges(self.setting, reach)
+            self._run_each((name, case) for name, raw in far.items() if (case := self._admit(raw)))
+
+    def _run_each(self, cases: Iterable[tuple[str | None, Any]]) -> None:
+        for edge, case in cases:
             if repr(case) not in self._tried:
                 for symptom, found in self._run(case, edge).items():
                     self._new.setdefault(symptom, found)
-        profile = self.setting.profile
-        cases = int(profile.generated_cases * self._rule.effort * self.setting.mode.effort)
-        if cases and not self._new:
-            strategy = self._rule.strategy(self.setting).map(self._admit)
-            search(strategy, self._fails_anew, self.key.seed(self.seed), cases, profile.shrink_calls)
 
     def _fixed_cases(self) -> Iterator[tuple[str | None, Any]]:
         named = self._rule.edges(self.setting)
@@ -149,6 +167,9 @@ class Judge:
                 self._known.setdefault(known.id, _Found(case, mismatch, edge, known))
             else:
                 new.setdefault(mismatch.symptom, _Found(case, mismatch, edge, None))
+        outcome = "new" if new else "known" if mismatches else "pass"
+        if self._searching is None or outcome not in self._shown_by:
+            self._shown_by[outcome] = self._searching
         self._tried.add(repr(case))
         return new
 

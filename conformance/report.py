@@ -27,6 +27,7 @@ class Report:
     """`device` names where the results really came from. `complete` is false if the run was interrupted.
 
     `libraries` gives, for each target that has one, the key in `packages` of the library under test.
+    `seeds` is how many were searched with, counted from `seed`.
     """
 
     schema_version: int
@@ -45,9 +46,19 @@ class Report:
     libraries: dict[str, str] = field(default_factory=dict)
     benchmarks: tuple[Measurement, ...] = ()
     imports: tuple[str, ...] = ()
+    seeds: int = 1
+
+    @property
+    def seeds_text(self) -> str:
+        return f"seed {self.seed}" if self.seeds == 1 else f"seeds {self.seed} to {self.seed + self.seeds - 1}"
+
+    def seed_dependent(self) -> list[Result]:
+        """In a run of several seeds, the results whose verdict no stored input or named edge settles."""
+        return [result for result in self.results if self.seeds > 1 and result.deciding_seed is not None]
 
     def exit_status(self, strict: bool) -> int:
-        return max((result.exit_status(strict) for result in self.results), default=0)
+        statuses = (result.exit_status(strict) for result in self.results)
+        return max(int(strict and bool(self.seed_dependent())), *statuses, 0)
 
 
 def suite_version() -> str:
@@ -81,6 +92,7 @@ def assemble(
         results,
         {name: description.library for name, description in descriptions.items() if description.library},
         imports=options.imports,
+        seeds=options.seeds,
     )
 
 

@@ -73,7 +73,8 @@ class Result:
     """`known` is true only if every failure is on file. `now_passing` holds the ids of those on file that did not show.
 
     `untried_edges` names the edge cases that lie outside the subject's domain. `fallback` is the framework's warning
-    that it ran some operation on the CPU in place of the device.
+    that it ran some operation on the CPU in place of the device. `deciding_seed` is set if the verdict rests on a
+    generated case, which another seed may not draw.
     A result with the rule "*" stands for a whole target that could not be imported.
     """
 
@@ -96,6 +97,7 @@ class Result:
     shimmed: bool = False
     untried_edges: tuple[str, ...] = ()
     fallback: str | None = None
+    deciding_seed: int | None = None
 
     @property
     def key(self) -> Key:

@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal, TypeVar
 from hypothesis.strategies import SearchStrategy
 
 from stepspec.conformance.mismatch import Facts, Mismatch
+from stepspec.conformance.reach import Reach
 from stepspec.conformance.results import Plot
 from stepspec.conformance.setting import Setting, SubjectKind
 from stepspec.reference.formats import DTYPES, DType
@@ -23,6 +24,7 @@ class Rule(Generic[SubjectKind, Case]):
     Named `edges` run first, then cases from `strategy`. Each is fitted to the subject's domain, and runs only if
     the rule still `covers` it. `lacks` gives the reason why a subject cannot be held to the rule at all.
     `effort` scales the number of generated cases, and `telling` holds the dtypes that a brief profile keeps.
+    `far_edges` are large or long, so they run last, and only if nothing smaller has failed.
     `ranks` says which subjects it is for: those on one rank, those that take placements, or both.
     """
 
@@ -36,6 +38,7 @@ class Rule(Generic[SubjectKind, Case]):
     effort: float = 1.0
     telling: tuple[DType, ...] = ("float32",)
     ranks: Literal["one", "several", "any"] = "one"
+    far_edges: Callable[[Setting[SubjectKind], Reach], Mapping[str, Case]] = lambda setting, reach: {}
 
     def is_for(self, sharded: bool) -> bool:
         return self.ranks in ("any", "several" if sharded else "one")

@@ -37,10 +37,13 @@ class Options:
     timeout: float = DEFAULT_TIMEOUT
     max_memory: float | None = None
     imports: tuple[str, ...] = ()
+    seeds: int = 1
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "profile", choose("profile", self.profile, PROFILES))
         object.__setattr__(self, "device", self.device.lower())
+        if self.seeds < 1:
+            raise UsageError(f"--seeds is how many seeds to search with, so it must be at least 1, not {self.seeds}")
         if self.max_memory is not None and not self.max_memory > 0:
             raise UsageError("--max-memory must be above zero")
         if (self.jobs is not None and self.jobs < 1) or not 0 < self.timeout < threading.TIMEOUT_MAX:
@@ -55,7 +58,13 @@ class Run:
         self._own = own = None if options.baseline is None else baselines.read(options.baseline)
         self._assignments = {
             target.name: Assignment(
-                target, options.device, options.profile, options.seed, own or _shipped(target), options.imports
+                target,
+                options.device,
+                options.profile,
+                options.seed,
+                own or _shipped(target),
+                options.imports,
+                options.seeds,
             )
             for target in targets
         }

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias, cast
 
 Level: TypeAlias = Literal["MUST", "SHOULD"]
 
-SPEC_VERSION = "1.1"
+SPEC_VERSION = "1.2"
 
 _RULE = re.compile(r"^### \d+\. (?P<id>[A-Z-]+) \((?P<level>MUST|SHOULD)\)\n(?P<body>.*?)(?=^##|\Z)", re.M | re.S)
 _HARM = "If broken: "

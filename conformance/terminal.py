@@ -38,7 +38,7 @@ def show(console: Console, report: Report, strict: bool, verbose: bool) -> None:
     if not in_full:
         _known_failures(console, report.results)
     _failures(console, report, known_too=in_full)
-    _remarks(console, report.results, unsupported_too=in_full)
+    _remarks(console, report, unsupported_too=in_full)
     console.print(_closing_table(report.results))
     console.print(_closing_line(report, strict))
 
@@ -88,9 +88,12 @@ def _known_failures(console: Console, results: Sequence[Result]) -> None:
         console.print("Add --verbose for their inputs, or use `stepspec repro` for a script.\n", style="dim")
 
 
-def _remarks(console: Console, results: Sequence[Result], unsupported_too: bool) -> None:
+def _remarks(console: Console, report: Report, unsupported_too: bool) -> None:
     remarks: dict[tuple[str, str, str], list[Result]] = defaultdict(list)
-    for result in results:
+    for result in report.seed_dependent():
+        remark = f"only a generated case shows that it {'passes' if result.verdict == 'pass' else 'fails'}"
+        remarks["SEED", result.subject, f"{remark}, first on seed {result.deciding_seed}"].append(result)
+    for result in report.results:
         if result.verdict == "error":
             remarks["ERROR", result.subject, result.reason or ""].append(result)
         if result.fallback:
@@ -136,7 +139,7 @@ def _closing_line(report: Report, strict: bool) -> Text:
     )
     untried = len({(result.subject, result.rule, edge) for result in results for edge in result.untried_edges})
     lines = [
-        f"\n{packages} on {report.device or 'no device'}; profile {report.profile}, seed {report.seed}",
+        f"\n{packages} on {report.device or 'no device'}; profile {report.profile}, {report.seeds_text}",
         *(["* shimmed: `stepspec list subjects` says how"] if any(result.shimmed for result in results) else []),
         *([f"Edge cases outside the subjects' domains: {untried} (--verbose names them)"] if untried else []),
         *([] if report.complete else ["Interrupted: these results are incomplete."]),

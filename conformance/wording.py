@@ -53,7 +53,7 @@ def replay_command(result: Result, device: str, profile: str, seed: int, imports
     for flag, value, default in [
         ("--device", device, "cpu"),
         ("--profile", profile, "default"),
-        ("--seed", seed, DEFAULT_SEED),
+        ("--seed", seed if result.deciding_seed is None else result.deciding_seed, DEFAULT_SEED),
     ]:
         words += [] if value == default else [flag, str(value)]
     words += [word for name in imports for word in ("--import", name)]

@@ -44,6 +44,7 @@ class Assignment:
     seed: int
     baseline: Baseline
     imports: tuple[str, ...] = ()
+    seeds: int = 1
 
     def on_file(self, key: Key, description: Description) -> list[tuple[KnownFailure, Sighting]]:
         versions = {name: package.version for name, package in description.packages.items()}
@@ -101,7 +102,7 @@ def judge_key(
         subject, key.dtype, mode, PROFILES[assignment.profile], assignment.device, imports=assignment.imports
     )
     on_file = assignment.on_file(key, description)
-    return Judge(assignment.target.name, key, setting, on_file, assignment.seed, announce).result()
+    return Judge(assignment.target.name, key, setting, on_file, assignment.seed, announce, assignment.seeds).result()
 
 
 def _leave_with_the_parent(parent: int) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hypothesis import settings
 
+from stepspec.conformance.catalog import AREAS
 from stepspec.conformance.judge import Judge
 from stepspec.conformance.profiles import PROFILES
 from stepspec.conformance.results import Key
@@ -15,6 +16,8 @@ from stepspec.conformance.setting import Setting
 
 TESTS = Path(__file__).parent
 PROPERTY = settings(derandomize=True, database=None, deadline=None, max_examples=150)
+PROFILE = os.environ.get("STEPSPEC_PROFILE", "default")
+SEEDS = range(max(int(os.environ.get("STEPSPEC_SEEDS", "1")), 1))
 
 # Runs a script where importing stepspec fails.
 WITHOUT_STEPSPEC = "import runpy, sys; sys.modules['stepspec'] = None; runpy.run_path(sys.argv[1], run_name='__main__')"
@@ -25,6 +28,12 @@ def judge(subject, rule, dtype="float32", profile="default", **options):
     mode = subject.modes[0]
     setting = Setting(subject, dtype, mode, PROFILES[profile])
     return Judge("miniature", Key(subject.name, rule, dtype, mode.name), setting, **options).result()
+
+
+def results_of(subject, dtype, profile="default"):
+    """Those of every rule in its area."""
+    rules = (rule for rule in AREAS[subject.area].rules if rule.is_for("placements" in subject.domain.named))
+    return [judge(subject, rule.id, dtype, profile) for rule in rules if dtype in rule.dtypes]
 
 
 def python(*arguments, cwd=None, **environment):

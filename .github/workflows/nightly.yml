@@ -48,6 +48,29 @@ jobs:
       - run: python -m pip install tox
       - run: tox -e history
 
+  # The commands of docs/evidence.md, on the pinned releases.
+  evidence:
+    runs-on: ubuntu-latest
+    timeout-minutes: 180
+    strategy:
+      fail-fast: false
+      matrix:
+        command:
+          - STEPSPEC_SEEDS=10 tox -e tests -- tests/suite/test_planted_faults.py
+          - STEPSPEC_SEEDS=10 tox -e patched-jax,patched-torch,patched-tensorflow,patched-paddle,patched-trainers
+          - STEPSPEC_PROFILE=deep tox -e tests -- tests/suite/test_no_false_alarm.py
+          - tox -e jax,tensorflow,paddle -- --seeds 10
+          - tox -e torch,lightning,accelerate -- --seeds 10
+          - tox -e transformers,deepspeed,megatron,timm -- --seeds 10
+          - tox -e mutation
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: python -m pip install tox
+      - run: ${{ matrix.command }}
+
   site:
     # A new failure is what the site is there to show.
     if: ${{ !cancelled() }}

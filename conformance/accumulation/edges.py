@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 
 from stepspec.adapters import StepConfig
+from stepspec.conformance.reach import Reach
+from stepspec.conformance.training import far
 from stepspec.conformance.training.case import OVERFLOW, Micro, TrainCase, TrainSetting, history
 
 Edges = dict[str, TrainCase]
@@ -16,7 +18,20 @@ _SIX = history(1, 3, 0.5, 4, 2, 0.25)
 
 
 def big_batch(setting: TrainSetting) -> Edges:
-    return {"windows of two": TrainCase(TWO, _SIX), "windows of three": TrainCase(THREE, _SIX)}
+    return {
+        "windows of two": TrainCase(TWO, _SIX),
+        "windows of three": TrainCase(THREE, _SIX),
+        "the other sign": TrainCase(TWO, history(-1, -3, -0.5, -4)),
+    }
+
+
+def far_big_batch(setting: TrainSetting, reach: Reach) -> Edges:
+    window = (Micro(1.0, copies=258), Micro(9.0, copies=2))
+    edges = {
+        "windows of seven": TrainCase(StepConfig(accumulate=7, rate=0.003), (*_SIX, *_SIX, *history(5, 1))),
+        "a window of hundreds": TrainCase(StepConfig(accumulate=260), window),
+    }
+    return edges | far.models(reach, TWO, _SIX[:4]) | far.long_run(reach.steps, TWO, _SIX)
 
 
 def mid_window(setting: TrainSetting) -> Edges:
@@ -32,11 +47,20 @@ def single(setting: TrainSetting) -> Edges:
 
 
 def sizes(setting: TrainSetting) -> Edges:
-    return {"one example and three": TrainCase(TWO, (Micro(4.0), Micro(0.5, size=3)))}
+    changing = tuple(map(Micro, (4.0, 0.5, 1.0, 2.0, 1.0, 3.0), (2, 300, 7, 5, 1, 3)))
+    return {
+        "one example and three": TrainCase(TWO, (Micro(4.0), Micro(0.5, size=3))),
+        "windows that differ": TrainCase(THREE, changing),
+    }
 
 
 def short_window(setting: TrainSetting) -> Edges:
-    return {"one left over": TrainCase(TWO, history(1, 3, 5)), "never filled": TrainCase(THREE, history(1, 3))}
+    return {
+        "one left over": TrainCase(TWO, history(1, 3, 5)),
+        "never filled": TrainCase(THREE, history(1, 3)),
+        "two left over": TrainCase(THREE, _SIX[:5]),
+        "under clipping": TrainCase(CLIPPED, history(0.25, 0.5, 5)),
+    }
 
 
 def nonfinite(setting: TrainSetting) -> Edges:
@@ -44,6 +68,7 @@ def nonfinite(setting: TrainSetting) -> Edges:
     return {
         "NaN first": TrainCase(TWO, (*history(Micro(poison=math.nan), 1), *later)),
         "infinity last": TrainCase(TWO, (*history(1, replace(OVERFLOW, position=2)), *later)),
+        "negative infinity in a later window": TrainCase(TWO, (*history(1, 3, Micro(poison=-math.inf), 1), *later)),
     }
 
 
@@ -60,25 +85,49 @@ def mixed_dtypes(setting: TrainSetting) -> Edges:
 
 
 def clip_once(setting: TrainSetting) -> Edges:
-    return {"one large, one small": TrainCase(CLIPPED, history(4, 0.25, 1, 0.125))}
+    return {
+        "one large, one small": TrainCase(CLIPPED, history(4, 0.25, 1, 0.125)),
+        "another threshold and rate": TrainCase(replace(THREE, clip_norm=2.5), _SIX),
+        "before the momentum": TrainCase(replace(CLIPPED, optimizer="momentum"), _SIX),
+    }
+
+
+def far_clip_once(setting: TrainSetting, reach: Reach) -> Edges:
+    return far.models(reach, CLIPPED, _SIX[:2])
 
 
 def schedule_once(setting: TrainSetting) -> Edges:
-    return {"halving": TrainCase(SCHEDULED, _SIX)}
+    return {
+        "halving": TrainCase(SCHEDULED, _SIX),
+        "windows of three": TrainCase(replace(SCHEDULED, accumulate=3), _SIX),
+    }
+
+
+def far_schedule_once(setting: TrainSetting, reach: Reach) -> Edges:
+    return far.long_run(reach.steps, replace(TWO, rate_factor=far.SLOW_DECAY), _SIX)
 
 
 def optimizer_once(setting: TrainSetting) -> Edges:
     return {"AdamW": TrainCase(ADAMW, _SIX, start=1.0), "momentum": TrainCase(MOMENTUM, _SIX)}
 
 
+def far_optimizer_once(setting: TrainSetting, reach: Reach) -> Edges:
+    return far.long_run(reach.steps, MOMENTUM, _SIX)
+
+
 def average_once(setting: TrainSetting) -> Edges:
-    return {"three updates": TrainCase(AVERAGED, (Micro(copies=6),))}
+    return {
+        "three updates": TrainCase(AVERAGED, (Micro(copies=6),)),
+        "a slower average": TrainCase(replace(THREE, average=0.875), (*_SIX, *_SIX)),
+    }
 
 
 def resume(setting: TrainSetting) -> Edges:
     return {
         "within a window": TrainCase(MOMENTUM, history(1, 3, 0.5, Micro(4.0, resume=True), 2, 1)),
         "between windows": TrainCase(MOMENTUM, history(1, 3, Micro(0.5, resume=True), 4)),
+        "two into a window": TrainCase(THREE, history(1, 3, Micro(0.5, resume=True), 4, 2, 1)),
+        "under a schedule": TrainCase(SCHEDULED, history(1, 3, Micro(0.5, resume=True), 4)),
     }
 
 

@@ -20,7 +20,15 @@ _NEEDS_OPTIMIZERS = needs("optimizer", "choice of optimizer")
 _LARGE_PAIRS = st.lists(st.builds(Micro, st.sampled_from([40000.0, 60000.0, 300.0])), min_size=2, max_size=2)
 
 _RULES = (
-    _AnyDType("ACC-BIG-BATCH", checks.updates, edges.big_batch, over(TWO, THREE), _accumulating(), effort=1.0),
+    _AnyDType(
+        "ACC-BIG-BATCH",
+        checks.updates,
+        edges.big_batch,
+        over(TWO, THREE),
+        _accumulating(),
+        effort=1.0,
+        far_edges=edges.far_big_batch,
+    ),
     _Float32(
         "ACC-MID-WINDOW", checks.mid_window, edges.mid_window, over(THREE, ADAMW), _accumulating(allowed=("stateful",))
     ),
@@ -38,7 +46,7 @@ _RULES = (
         checks.weights,
         edges.short_window,
         over(TWO, THREE, traits=("short-window",)),
-        _accumulating("short-window"),
+        _accumulating("short-window", allowed=("clips",)),
     ),
     _Float32(
         "ACC-NONFINITE",
@@ -78,8 +86,9 @@ _RULES = (
         checks.updates,
         edges.clip_once,
         over(CLIPPED),
-        _accumulating("clips"),
+        _accumulating("clips", allowed=("stateful",)),
         needs("clip_norm", "clipping"),
+        far_edges=edges.far_clip_once,
     ),
     _Float32(
         "ACC-SCHEDULE-ONCE",
@@ -88,6 +97,7 @@ _RULES = (
         over(SCHEDULED),
         _accumulating("schedule"),
         needs("rate_factor", "schedule"),
+        far_edges=edges.far_schedule_once,
     ),
     _Float32(
         "ACC-OPTIMIZER-ONCE",
@@ -96,6 +106,7 @@ _RULES = (
         over(MOMENTUM, ADAMW),
         _accumulating("stateful"),
         _NEEDS_OPTIMIZERS,
+        far_edges=edges.far_optimizer_once,
     ),
     _Float32(
         "ACC-AVERAGE-ONCE",
@@ -110,7 +121,7 @@ _RULES = (
         checks.resume,
         edges.resume,
         over(MOMENTUM, THREE, traits=("resume",)),
-        _accumulating("resume", allowed=("stateful",)),
+        _accumulating("resume", allowed=("stateful", "schedule")),
         lacks_resume,
         effort=0.2,
     ),

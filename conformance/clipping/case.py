@@ -11,7 +11,7 @@ from stepspec.adapters import ClipConfig, ClippingSubject, Sparse
 from stepspec.conformance.setting import Setting
 from stepspec.conformance.text import config_text, number, numbers
 from stepspec.reference.formats import Array, DType
-from stepspec.reference.parameters import require
+from stepspec.reference.parameters import require, require_count
 from stepspec.reference.rounding import round_to
 
 ClipSetting: TypeAlias = Setting[ClippingSubject]
@@ -24,7 +24,8 @@ class Leaf:
 
     A `seed` multiplies each element by a draw from [0.5, 1), and `spike` then sets the element at one flat index.
     With `rows` the leaf is sparse, and the values fill one slice for each. `weights` fills the parameter in the same
-    way, for adaptive clipping. `dtype` overrides that of the result.
+    way, for adaptive clipping. `dtype` overrides that of the result. Counting back from the last element, only one in
+    each `stride` is kept, and the rest are zero: so a large leaf is as easy to sum as a small one.
     """
 
     values: tuple[float, ...] = (0.0,)
@@ -36,9 +37,11 @@ class Leaf:
     dtype: DType | None = None
     copies: int = 1
     absent: bool = False
+    stride: int = 1
 
     def __post_init__(self) -> None:
         require(bool(self.values and self.weights), "values and weights", (), "one number or more")
+        require_count("stride", self.stride, 1)
 
     @property
     def dense_shape(self) -> tuple[int, ...]:
@@ -76,7 +79,7 @@ def fit(setting: ClipSetting, case: ClipCase) -> ClipCase | None:
 
 
 def stored_values(leaf: Leaf, dtype: DType) -> Array:
-    values = _tiled(leaf.values, leaf.stored_shape)
+    values = _tiled(leaf.values, leaf.stored_shape, leaf.stride)
     if leaf.seed is not None:
         values *= _jitter(leaf.seed, values.size).reshape(values.shape)
     if leaf.spike is not None and values.size:
@@ -93,7 +96,7 @@ def gradient(leaf: Leaf, dtype: DType) -> Array | Sparse | None:
 
 def weight(leaf: Leaf, setting: ClipSetting) -> Array:
     values = leaf.weights if setting.subject.kind == "adaptive" else (0.0,)
-    return round_to(_tiled(values, leaf.dense_shape), leaf.dtype or setting.dtype)
+    return round_to(_tiled(values, leaf.dense_shape, leaf.stride), leaf.dtype or setting.dtype)
 
 
 def describe(case: ClipCase) -> list[str]:
@@ -115,11 +118,12 @@ def _first_draws(seed: int) -> Array:
     return np.random.RandomState(seed).uniform(0.5, 1, _KEPT_DRAWS)
 
 
-def _tiled(values: tuple[float, ...], shape: tuple[int, ...]) -> Array:
+def _tiled(values: tuple[float, ...], shape: tuple[int, ...], stride: int) -> Array:
     size = math.prod(shape)
     rows = np.empty((-(-size // len(values)), len(values)))
     rows[:] = values
-    return rows.reshape(-1)[:size].reshape(shape)
+    flat = rows.reshape(-1)[:size]
+    return (flat if stride == 1 else np.where(np.arange(size)[::-1] % stride, 0.0, flat)).reshape(shape)
 
 
 def _describe_leaf(leaf: Leaf) -> str:
@@ -130,6 +134,8 @@ def _describe_leaf(leaf: Leaf) -> str:
         parts.append(f"filling {leaf.dense_shape}" if leaf.rows is None else f"in shape {leaf.dense_shape}")
     if leaf.rows is not None:
         parts.append(f"as slices at rows {list(leaf.rows)}")
+    if leaf.stride > 1:
+        parts.append(f"zero but for one in each {leaf.stride}, up to the last")
     if leaf.seed is not None:
         parts.append(f"jittered (seed {leaf.seed})")
     if leaf.spike is not None:

@@ -23,7 +23,7 @@ def traits(setting: ClipSetting, case: ClipCase) -> set[str]:
     """The ways in which a case is not ordinary."""
     expected, threshold = expected_of(setting, case), case.config.threshold
     present = [leaf for leaf in case.each_leaf() if not leaf.absent]
-    elements = sum(math.prod(leaf.dense_shape) for leaf in present)
+    elements = sum(math.prod(leaf.dense_shape) / leaf.stride for leaf in present)
     many_leaves = len(present) > MOST_ORDINARY_LEAVES
     found = {
         "order": case.config.order != 2,
@@ -33,7 +33,7 @@ def traits(setting: ClipSetting, case: ClipCase) -> set[str]:
         "negative-threshold": threshold < 0,
         "nonfinite": not all(np.isfinite(values).all() for values in expected.dense),
         "range": not _in_ordinary_range(expected),
-        "many-leaves": many_leaves,
+        "many-leaves": many_leaves and expected.kind == "global-norm",
         "huge-leaf": elements > MOST_ORDINARY_ELEMENTS and not many_leaves,
         "mixed-dtypes": len(set(expected.formats)) > 1,
         "sparse": any(leaf.rows is not None for leaf in present),

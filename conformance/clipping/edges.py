@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from stepspec.conformance.clipping.case import ClipCase, ClipSetting, Leaf, case
+from stepspec.conformance.reach import Reach
 
 Edges = dict[str, ClipCase]
 
@@ -23,16 +24,49 @@ def ordinary(setting: ClipSetting) -> Edges:
         "threshold other than one": case(3, (-6, -8), _MATRIX),
         "zero weights": replace(zero_weights, config=replace(zero_weights.config, weight_floor=0.25)),
         "tiny against eps": case(2.0**-20, (3 * 2.0**-20, 4 * 2.0**-20)),
+        "a hair above the threshold": case(1, (0, 1 + 2.0**-11)),
+        "far above the threshold": case(1, (3e7, -4e7)),
+        "a tiny element beside a large one": case(1, (3, 1e-9)),
+        "elements that cancel": case(1, (3, -3), _MATRIX),
+        "no positive element": case(1, (-3, -4), replace(_MATRIX, values=(-2.0, 0.0))),
+        "large first element": case(1, (16, 0.125), replace(_MATRIX, values=(0.125,))),
     }
-    # Only adaptive clipping looks at axes, and each new shape costs a compilation.
-    if setting.subject.kind == "adaptive" and (setting.dtype == "float32" or setting.profile.name == "deep"):
+    # Each new shape or threshold costs a compilation.
+    if setting.dtype == "float32" or setting.profile.name == "deep":
         edges["higher ranks"] = case(0.5, *units)
+        edges["a large threshold"] = case(100, (300, -400))
     return edges
+
+
+def far(setting: ClipSetting, reach: Reach) -> Edges:
+    edges = {"a large leaf": case(1, _large_leaf(setting))}
+    if setting.subject.kind != "global-norm":
+        edges["many leaves"] = case(1, Leaf((3.0, -4.0), copies=reach.leaves - 1), (-12, 5))
+    return edges
+
+
+def _large_leaf(setting: ClipSetting) -> Leaf:
+    """Its root mean square is above 1 as well."""
+    size = _huge_size(setting)
+    return Leaf((64.0, -48.0, 80.0), (size,), stride=size // 1000 // 3 * 3 + 1)
+
+
+def _huge_size(setting: ClipSetting) -> int:
+    return (2 ** (24 if setting.profile.name == "deep" else 20)) + 3
 
 
 def norm_order(setting: ClipSetting) -> Edges:
     orders = (1.0, math.inf, 3.0, 1.5, 8.0)
-    return {f"order {order:g}": case(1, (1.5, -2), (0.5, 0, -1), order=order) for order in orders}
+    edges = {f"order {order:g}": case(1, (1.5, -2), (0.5, 0, -1), order=order) for order in orders}
+    for order in orders[:2]:
+        edges[f"order {order:g}, a matrix"] = case(1, (0.5, -0.25), _MATRIX, order=order)
+        edges[f"order {order:g}, below the threshold"] = case(1, (0.25, -0.125), (0.125, 0, -0.25), order=order)
+    return edges
+
+
+def far_norm_order(setting: ClipSetting, reach: Reach) -> Edges:
+    leaf = replace(_large_leaf(setting), spike=(-1, -96.0))
+    return {f"order {order:g}, a large leaf": case(1, leaf, order=order) for order in (1.0, math.inf)}
 
 
 def zero_gradient(setting: ClipSetting) -> Edges:
@@ -64,6 +98,10 @@ def nonfinite(setting: ClipSetting) -> Edges:
         edges[f"{bad} last"] = case(1, (3, 4), replace(_MATRIX, spike=(-1, bad)))
         edges[f"{bad} last, order inf"] = case(1, (3, 4), (1, bad), order=math.inf)
     return edges
+
+
+def far_nonfinite(setting: ClipSetting, reach: Reach) -> Edges:
+    return {"nan last in a large leaf": case(1, replace(_large_leaf(setting), spike=(-1, math.nan)))}
 
 
 def half_range(setting: ClipSetting) -> Edges:
@@ -102,6 +140,7 @@ def many_leaves(setting: ClipSetting) -> Edges:
     # Each small square is under half a unit in the last place of the large one, so a running sum never moves.
     large, small = (64.0, 1.375) if setting.dtype == "float16" else (16.0, 1.0)
     edges = {"one large leaf, then small ones": case(1, (large,), Leaf((small,), copies=40))}
+    edges["small leaves, then a large one"] = case(1, Leaf((small,), copies=40), (-large,))
     # Compiling takes seconds for each thousand leaves.
     if not setting.mode.compiled or setting.profile.name == "deep":
         edges = {"1024 ones": case(1, Leaf((1.0,), copies=1024)), **edges}
@@ -109,9 +148,13 @@ def many_leaves(setting: ClipSetting) -> Edges:
     return edges
 
 
+def far_many_leaves(setting: ClipSetting, reach: Reach) -> Edges:
+    count = max(reach.leaves - 1, 40)
+    return {"the last of many leaves is large": case(1, Leaf((0.125,), copies=count), (-16,))}
+
+
 def huge_leaf(setting: ClipSetting) -> Edges:
-    size = 2 ** (24 if setting.profile.name == "deep" else 20) + 3
-    return {"one value throughout": case(1, Leaf((0.01,), (size,), spike=(-1, 2.0), weights=(2.0**-7,)))}
+    return {"one value throughout": case(1, Leaf((0.01,), (_huge_size(setting),), spike=(-1, 2.0), weights=(2.0**-7,)))}
 
 
 def mixed_dtypes(setting: ClipSetting) -> Edges:

@@ -7,7 +7,7 @@ from stepspec.adapters import Clipped, Sparse
 from stepspec.conformance.clipping.case import ClipCase, ClipSetting, Leaf, stored_values
 from stepspec.conformance.clipping.expected import Expected
 from stepspec.conformance.errors import AdapterError
-from stepspec.conformance.repro.literals import LONGEST_LITERAL, array_literal, list_literal
+from stepspec.conformance.repro.literals import LONGEST_LITERAL, array_literal, list_literal, with_element
 from stepspec.conformance.setting import expect_type
 from stepspec.reference.formats import Array
 
@@ -50,7 +50,7 @@ def script(setting: ClipSetting, case: ClipCase, observed: str | None = None) ->
     grads = [_gradient_source(setting, leaf) for leaf in case.leaves]
     weights = [
         setting.subject.framework.array_source(
-            _tiled_source(leaf.weights, leaf.dense_shape) if adaptive else f"np.zeros({leaf.dense_shape})",
+            _tiled_source(leaf.weights, leaf.dense_shape, leaf.stride) if adaptive else f"np.zeros({leaf.dense_shape})",
             leaf.dtype or setting.dtype,
         )
         for leaf in case.leaves
@@ -83,17 +83,19 @@ def _gradient_source(setting: ClipSetting, leaf: Leaf) -> str:
     if 0 < math.prod(shape) <= LONGEST_LITERAL:
         values = array_literal(stored_values(leaf, setting.dtype))
     else:
-        values = _tiled_source(leaf.values, shape)
+        values = _tiled_source(leaf.values, shape, leaf.stride)
         if leaf.seed is not None:
             values += f" * np.random.RandomState({leaf.seed}).uniform(0.5, 1, {shape})"
-        if leaf.spike is not None and (size := math.prod(shape)):
-            chosen = f"np.arange({size}).reshape({shape}) == {leaf.spike[0] % size}"
-            values = f"np.where({chosen}, {list_literal(leaf.spike[1])}, {values})"
+        if leaf.spike is not None and 0 not in shape:
+            values = with_element(values, shape, *leaf.spike)
     source = framework.array_source(values, leaf.dtype or setting.dtype)
     return source if leaf.rows is None else framework.sparse_source(str(list(leaf.rows)), source, leaf.dense_shape)
 
 
-def _tiled_source(values: tuple[float, ...], shape: tuple[int, ...]) -> str:
+def _tiled_source(values: tuple[float, ...], shape: tuple[int, ...], stride: int = 1) -> str:
+    if stride > 1:
+        dropped = f"np.arange({math.prod(shape)})[::-1].reshape({shape}) % {stride}"
+        return f"np.where({dropped}, 0.0, {_tiled_source(values, shape)})"
     if len(values) == 1:
         return f"np.full({shape}, {list_literal(float(values[0]))})"
     return f"np.resize({list_literal([float(value) for value in values])}, {shape})"

@@ -29,6 +29,7 @@ _RULES = (
         _ORDINARY,
         telling=("bfloat16", "float32"),
         ranks="any",
+        far_edges=edges.far,
     ),
     _ClipRule(
         "CLIP-RETURNED-NORM",
@@ -38,6 +39,7 @@ _RULES = (
         _ORDINARY,
         lacks=lambda subject: None if subject.returns_norm else "it returns no norm",
         effort=0.5,
+        far_edges=edges.far,
     ),
     _ClipRule(
         "CLIP-KEEPS-DTYPE",
@@ -55,6 +57,7 @@ _RULES = (
         strategies.norm_order,
         covers("order"),
         lacks=needs("order", "choice of norm"),
+        far_edges=edges.far_norm_order,
     ),
     _ClipRule(
         "CLIP-ZERO-GRADIENT",
@@ -95,6 +98,7 @@ _RULES = (
         edges.nonfinite,
         strategies.nonfinite,
         covers("nonfinite", allowed=("order",)),
+        far_edges=edges.far_nonfinite,
         effort=0.5,
     ),
     _ClipRule(
@@ -122,6 +126,7 @@ _RULES = (
         covers("many-leaves"),
         lacks=lambda subject: None if subject.kind == "global-norm" else "no norm is shared between leaves",
         effort=0.15,
+        far_edges=edges.far_many_leaves,
         telling=("bfloat16",),
     ),
     _ClipRule(

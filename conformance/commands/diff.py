@@ -46,7 +46,8 @@ def diff(
 
 def _differences(old: Report, new: Report) -> list[str]:
     def facts(each: Report) -> dict[str, object]:
-        options = {name: getattr(each, name) for name in ("device", "profile", "seed", "spec_version", "complete")}
+        names = ("device", "profile", "seed", "seeds", "spec_version", "complete")
+        options = {name: getattr(each, name) for name in names}
         return {name: package.version for name, package in each.packages.items()} | options
 
     before, after = facts(old), facts(new)

@@ -43,7 +43,10 @@ def run(
     baseline: BaselineFile = None,
     json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report here.")] = None,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Also count new SHOULD failures, and known ones that now pass.")
+        bool,
+        typer.Option(
+            "--strict", help="Also count new SHOULD failures, known ones that now pass, and what --seeds names."
+        ),
     ] = False,
     jobs: Jobs = None,
     timeout: Timeout = DEFAULT_TIMEOUT,
@@ -52,10 +55,15 @@ def run(
     ] = False,
     max_memory: MaxMemory = None,
     imports: Imports = None,
+    seeds: Annotated[
+        int, typer.Option(metavar="N", help="Search with N seeds, from --seed on, and name verdicts that need one.")
+    ] = 1,
 ) -> None:
     """Hold libraries to the rules. Exit status: 0 nothing new, 1 a new MUST failure, 2 bad usage, 3 an error."""
     selection = Selection(area or (), subject or (), rule or (), dtype or (), mode or ())
-    options = Options(selection, device, profile, seed, baseline, jobs, timeout, max_memory, tuple(imports or ()))
+    options = Options(
+        selection, device, profile, seed, baseline, jobs, timeout, max_memory, tuple(imports or ()), seeds
+    )
     chosen = targets.resolve(target or [])
     if json is not None:
         files.require_not_an_input(json, [baseline, *(Path(each.source) for each in chosen)])

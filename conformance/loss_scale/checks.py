@@ -11,7 +11,7 @@ import numpy as np
 from stepspec.conformance.loss_scale.case import ScalerCase, ScalerSetting
 from stepspec.conformance.loss_scale.observe import Step, Trace, observe, script, weight_source
 from stepspec.conformance.loss_scale.tolerance import acceptable_scale, acceptable_weights, overflowed
-from stepspec.conformance.mismatch import Facts, Interval, Mismatch, compare, compare_exactly, outliers, raised
+from stepspec.conformance.mismatch import Facts, Interval, Mismatch, compare, outliers, raised
 from stepspec.reference import loss_scale as reference
 from stepspec.reference.formats import FLOAT32, Array
 
@@ -120,8 +120,7 @@ def any_rank(setting: ScalerSetting, case: ScalerCase) -> Iterator[Mismatch]:
 def resume(setting: ScalerSetting, case: ScalerCase) -> Iterator[Mismatch]:
     run, uninterrupted = _Run.of(setting, case), observe(setting, replace(case, resume_at=None))
     for step, expected in zip(run.trace.steps, uninterrupted.steps, strict=False):
-        what, source = f"the scale after step {step.number}", run.script(step, "float(result.scale)")
-        differences = [*compare_exactly(what, step.scale, expected.scale, run.facts(step), source)]
+        differences = [] if math.isnan(expected.scale) else [*run.scale(step, Interval(expected.scale, expected.scale))]
         if np.isfinite(expected.weights).all():
             differences += run.weights(step, expected.weights, expected.weights)
         if differences:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from stepspec.adapters import ScalerConfig
 from stepspec.conformance.loss_scale.case import ScalerCase, ScalerSetting, Steps, finite, overflow
+from stepspec.conformance.reach import Reach
 from stepspec.reference.parameters import Placement
 
 Edges = dict[str, ScalerCase]
@@ -16,11 +17,28 @@ SHARDED_SHAPES = ((5, 3), (1,), (4,))
 
 
 def update(setting: ScalerSetting) -> Edges:
+    capped = ScalerConfig(8.0, growth_interval=1, ceiling=40.0)
+    # A 0-d leaf cannot be split between ranks.
+    shapes = SHARDED_SHAPES if "placements" in setting.subject.domain.named else RANKED_SHAPES
     return {
         "through growth and backoff": ScalerCase(SHORT, (finite(5), overflow(), finite(2))),
         "a scale that is no power of two": ScalerCase(UNEVEN, (Steps(4, 0.3), overflow(), Steps(2, 0.3))),
         "a real overflow in float16": ScalerCase(ScalerConfig(2.0**17), (finite(6),)),
+        "three leaves": ScalerCase(SHORT, (finite(2), Steps(2, -1.0)), shapes),
+        "a tiny gradient, then a large one": ScalerCase(SHORT, (Steps(size=2.0**-40), Steps(size=2.0**14))),
+        "on a ceiling": ScalerCase(capped, (finite(7),)),
     }
+
+
+def far_update(setting: ScalerSetting, reach: Reach) -> Edges:
+    models = {name: ScalerCase(SHORT, (finite(2),), layout=layout) for name, layout in reach.layouts.items()}
+    return models | long_run(setting, reach)
+
+
+def long_run(setting: ScalerSetting, reach: Reach) -> Edges:
+    """The scale grows once in each round, even a step late."""
+    config = replace(SHORT, growth_interval=2)
+    return {"hundreds of backoffs": ScalerCase(config, (finite(3), overflow()), rounds=reach.steps // 4)}
 
 
 def skip(setting: ScalerSetting) -> Edges:
@@ -32,25 +50,44 @@ def skip(setting: ScalerSetting) -> Edges:
     return {
         "each poison in each place": ScalerCase(SHORT, history),
         "larger leaves": ScalerCase(SHORT, last, RANKED_SHAPES),
+        "let pass by hysteresis": ScalerCase(replace(SHORT, hysteresis=2), (finite(), overflow(2), finite())),
+        "tolerated": ScalerCase(replace(SHORT, overflow_fraction=0.5), (finite(2), overflow(), finite())),
     }
+
+
+def far_skip(setting: ScalerSetting, reach: Reach) -> Edges:
+    edges = {}
+    for name, layout in reach.layouts.items():
+        poisons = [(math.nan, -1), (-math.inf, layout.size // 2), (math.inf, -3)]
+        history = tuple(Steps(poison=poison, position=position) for poison, position in poisons)
+        edges[name] = ScalerCase(SHORT, history, layout=layout)
+    return edges | long_run(setting, reach)
 
 
 def backoff(setting: ScalerSetting) -> Edges:
     history = (overflow(2), finite(), Steps(poison=math.nan, position=-1), finite(2), overflow())
-    return {"halving": ScalerCase(SHORT, history), "another factor": ScalerCase(UNEVEN, history)}
+    return {
+        "halving": ScalerCase(SHORT, history),
+        "another factor": ScalerCase(UNEVEN, history),
+        "a streak down to one": ScalerCase(SHORT, (Steps(10, poison=-math.inf),)),
+    }
 
 
 def growth(setting: ScalerSetting) -> Edges:
     interrupted = (finite(2), overflow(), finite(2), overflow(), finite(5))
-    edges = {
+    return {
         "three intervals": ScalerCase(replace(SHORT, initial_scale=8.0), (finite(12),)),
         "an overflow restarts the count": ScalerCase(SHORT, interrupted),
         "another factor": ScalerCase(UNEVEN, (finite(7),)),
         "an interval of one": ScalerCase(ScalerConfig(8.0, growth_interval=1), (finite(4),)),
+        "up to 2**24": ScalerCase(replace(SHORT, initial_scale=2.0**22), (finite(8),)),
+        "zero gradients": ScalerCase(SHORT, (finite(), Steps(4, 0.0), finite(3))),
     }
-    if setting.profile.name == "deep" and setting.dtype == "float32":
-        edges["the usual interval"] = ScalerCase(ScalerConfig(), (finite(2002),))
-    return edges
+
+
+def far_growth(setting: ScalerSetting, reach: Reach) -> Edges:
+    config = ScalerConfig(1024.0, growth_interval=min(reach.steps - 2, 2000))
+    return {"a long interval": ScalerCase(config, (finite(reach.steps),))} | long_run(setting, reach)
 
 
 def hysteresis(setting: ScalerSetting) -> Edges:
@@ -60,6 +97,7 @@ def hysteresis(setting: ScalerSetting) -> Edges:
         "an overflow that is let pass": ScalerCase(config, (finite(2), overflow(), finite(5))),
         "a streak": ScalerCase(config, (overflow(5),)),
         "after growth": ScalerCase(config, (overflow(2), finite(4), overflow(3))),
+        "a hysteresis of four": ScalerCase(replace(config, hysteresis=4), (overflow(3), finite(), overflow(6))),
     }
 
 
@@ -72,9 +110,9 @@ def floor(setting: ScalerSetting) -> Edges:
 
 
 def configured_floor(setting: ScalerSetting) -> Edges:
-    def streak(initial_scale: float, lowest: float) -> ScalerCase:
+    def streak(initial_scale: float, lowest: float, hysteresis: int = 1) -> ScalerCase:
         return ScalerCase(
-            replace(SHORT, initial_scale=initial_scale, floor=lowest),
+            replace(SHORT, initial_scale=initial_scale, floor=lowest, hysteresis=hysteresis),
             (overflow(8), finite(2), overflow(), finite(4), overflow(3)),
         )
 
@@ -83,6 +121,8 @@ def configured_floor(setting: ScalerSetting) -> Edges:
         "below one": streak(16.0, 0.25),
         "between two powers": streak(16.0, 3.0),
         "starting on it": streak(8.0, 8.0),
+        "a high one": streak(65536.0, 8192.0),
+        "under hysteresis": streak(16.0, 8.0, hysteresis=2),
     }
 
 
@@ -92,6 +132,7 @@ def half_floor(setting: ScalerSetting) -> Edges:
 
 def recovery(setting: ScalerSetting) -> Edges:
     edges = {"170 overflows": ScalerCase(ScalerConfig(), (overflow(170), finite(2)))}
+    edges["on a configured floor"] = ScalerCase(replace(SHORT, initial_scale=16.0, floor=3.0), (overflow(5), finite(2)))
     if setting.dtype == "float32":
         # One finite step at each scale from 2**-124 down to zero.
         descent = (overflow(140), *[finite(), overflow()] * 30, finite(2))
@@ -114,11 +155,22 @@ def configured_ceiling(setting: ScalerSetting) -> Edges:
 def resume(setting: ScalerSetting) -> Edges:
     history = (finite(), overflow(), finite(6), overflow(2), finite())
     floored = replace(SHORT, initial_scale=16.0, floor=8.0)
+    tolerant = ScalerConfig(1024.0, growth_interval=6, overflow_fraction=0.25)
     return {
         "within an interval": ScalerCase(SHORT, history, resume_at=4),
         "between two overflows": ScalerCase(replace(UNEVEN, hysteresis=2), history, resume_at=9),
         "above a configured floor": ScalerCase(floored, (overflow(3),), resume_at=1),
+        "a scale that is no whole number": ScalerCase(replace(UNEVEN, initial_scale=1000.5), history, resume_at=2),
+        "a high scale": ScalerCase(replace(SHORT, initial_scale=2.0**20), history, resume_at=4),
+        "before a tolerated overflow": ScalerCase(tolerant, (finite(5), overflow(2)), resume_at=5),
+        "after a tolerated overflow": ScalerCase(tolerant, (finite(5), overflow(2)), resume_at=6),
     }
+
+
+def far_resume(setting: ScalerSetting, reach: Reach) -> Edges:
+    config = ScalerConfig(1024.0, growth_interval=min(reach.steps - 2, 2000))
+    length = config.growth_interval + 2
+    return {"late in a long interval": ScalerCase(config, (finite(length),), resume_at=length - 5)}
 
 
 def overflow_fraction(setting: ScalerSetting) -> Edges:

@@ -7,8 +7,8 @@ import numpy as np
 
 from stepspec.adapters import Scaler, Stepped
 from stepspec.conformance.errors import AdapterError
-from stepspec.conformance.loss_scale.case import ScalerCase, ScalerSetting, Steps
-from stepspec.conformance.repro.literals import array_literal
+from stepspec.conformance.loss_scale.case import PATTERN, ScalerCase, ScalerSetting, Steps
+from stepspec.conformance.repro.literals import array_literal, split_source, with_element
 from stepspec.conformance.setting import LibraryRaised, expect_type, optional_method, required_method
 from stepspec.reference.clipping import dense
 from stepspec.reference.formats import Array, DType
@@ -76,7 +76,7 @@ def observe(setting: ScalerSetting, case: ScalerCase) -> Trace:
 
 def script(setting: ScalerSetting, case: ScalerCase, number: int, observed: str | None = None) -> list[str]:
     """The history up to step `number`, whose outcome is `result`."""
-    zeros = _leaves_source(setting, case, np.zeros_like(case.gradient(Steps())), weight_dtype(setting))
+    zeros = _leaves_source(setting, case, None, weight_dtype(setting))
     lines = [f"scaler = SUBJECT(config, {zeros}, mode)"]
     history = case.each_step()[:number]
     cut = number if case.resume_at is None else min(case.resume_at, number)
@@ -102,21 +102,31 @@ def _build(setting: ScalerSetting, case: ScalerCase, weights: Array) -> Scaler:
 
 def _flat_weights(setting: ScalerSetting, case: ScalerCase, stepped: Stepped) -> Array:
     leaves = [dense(setting.get(leaf, "a weight")) for leaf in stepped.weights]
-    if (shapes := tuple(leaf.shape for leaf in leaves)) != case.shapes:
-        raise AdapterError(f"step must return weights of shapes {case.shapes}, not {shapes}")
+    if (shapes := tuple(leaf.shape for leaf in leaves)) != case.leaf_shapes:
+        raise AdapterError(f"step must return weights of shapes {case.leaf_shapes}, not {shapes}"[:300])
     return np.concatenate([leaf.ravel() for leaf in leaves])
 
 
 def _steps_source(setting: ScalerSetting, case: ScalerCase, history: list[Steps]) -> list[str]:
-    lines = []
-    for grads, alike in groupby(
-        _leaves_source(setting, case, case.gradient(steps), setting.dtype) for steps in history
-    ):
-        count = len(list(alike))
+    period, lines = sum(steps.count for steps in case.history), []
+    if len(history) > period:
+        lines.append(f"for _ in range({len(history) // period}):")
+        lines += [f"    {line}" for line in _steps_source(setting, case, history[:period])]
+        history = history[: len(history) % period]
+    for steps, alike in groupby(history):
+        count, grads = len(list(alike)), _leaves_source(setting, case, steps, setting.dtype)
         lines.append(("" if count == 1 else f"for _ in range({count}): ") + f"result = scaler.step({grads})")
     return lines
 
 
-def _leaves_source(setting: ScalerSetting, case: ScalerCase, vector: Array, dtype: DType) -> str:
-    leaves = (setting.subject.framework.array_source(array_literal(leaf), dtype) for leaf in case.leaves(vector))
-    return f"[{', '.join(leaves)}]"
+def _leaves_source(setting: ScalerSetting, case: ScalerCase, steps: Steps | None, dtype: DType) -> str:
+    """The gradient of `steps`, or else zeros."""
+    framework = setting.subject.framework
+    if case.layout is None:
+        vector = np.zeros_like(case.gradient(Steps())) if steps is None else case.gradient(steps)
+        return f"[{', '.join(framework.array_source(array_literal(leaf), dtype) for leaf in case.leaves(vector))}]"
+    size = case.layout.size
+    values = f"np.zeros({size})" if steps is None else f"{steps.size} * np.resize({list(PATTERN)}, {size})"
+    if steps is not None and steps.poison is not None:
+        values = with_element(values, (size,), steps.position, steps.poison)
+    return split_source(framework, values, case.layout, dtype)

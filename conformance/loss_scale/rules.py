@@ -18,11 +18,42 @@ def _lacks_updates(subject: LossScaleSubject) -> str | None:
 
 _RULES = (
     _ScaleRule(
-        "SCALE-UPDATE", checks.update, edges.update, strategies.ordinary, coverage.ordinary, _lacks_updates, ranks="any"
+        "SCALE-UPDATE",
+        checks.update,
+        edges.update,
+        strategies.ordinary,
+        coverage.stays_in_range,
+        _lacks_updates,
+        ranks="any",
+        far_edges=edges.far_update,
     ),
-    _ScaleRule("SCALE-SKIP", checks.skip, edges.skip, strategies.skip, coverage.ordinary, _lacks_updates),
-    _ScaleRule("SCALE-BACKOFF", checks.backoff, edges.backoff, strategies.ordinary, coverage.ordinary, effort=0.5),
-    _ScaleRule("SCALE-GROWTH", checks.growth, edges.growth, strategies.ordinary, coverage.ordinary, dtypes=_ONE_DTYPE),
+    _ScaleRule(
+        "SCALE-SKIP",
+        checks.skip,
+        edges.skip,
+        strategies.skip,
+        coverage.stays_in_range,
+        _lacks_updates,
+        far_edges=edges.far_skip,
+    ),
+    _ScaleRule(
+        "SCALE-BACKOFF",
+        checks.backoff,
+        edges.backoff,
+        strategies.ordinary,
+        coverage.ordinary,
+        effort=0.5,
+        far_edges=edges.long_run,
+    ),
+    _ScaleRule(
+        "SCALE-GROWTH",
+        checks.growth,
+        edges.growth,
+        strategies.ordinary,
+        coverage.ordinary,
+        dtypes=_ONE_DTYPE,
+        far_edges=edges.far_growth,
+    ),
     _ScaleRule(
         "SCALE-GROWTH-TIMING",
         checks.growth_timing,
@@ -75,7 +106,7 @@ _RULES = (
         checks.recovery,
         edges.recovery,
         strategies.long_streak,
-        coverage.default_bounds,
+        coverage.any_floor,
         _lacks_updates,
         effort=0.15,
         telling=("float16", "float32"),
@@ -101,7 +132,14 @@ _RULES = (
         effort=0.5,
     ),
     _ScaleRule(
-        "SCALE-RESUME", checks.resume, edges.resume, strategies.resume, coverage.resume, dtypes=_ONE_DTYPE, effort=0.5
+        "SCALE-RESUME",
+        checks.resume,
+        edges.resume,
+        strategies.resume,
+        coverage.resume,
+        dtypes=_ONE_DTYPE,
+        effort=0.5,
+        far_edges=edges.far_resume,
     ),
     _ScaleRule(
         "SCALE-OVERFLOW-FRACTION",

@@ -6,6 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from stepspec.adapters import NoiseConfig, NoiseScaleSubject
+from stepspec.conformance.reach import Layout
 from stepspec.conformance.rule import fit_config
 from stepspec.conformance.setting import Setting
 from stepspec.conformance.text import config_text, numbers
@@ -25,17 +26,30 @@ class Group:
     size: int = 1
     copies: int = 1
 
-    def leaves(self, dtype: DType) -> list[Array]:
-        return np.array_split(round_to(self.values, dtype), min(len(self.values), _MOST_LEAVES))
+    def leaves(self, dtype: DType, layout: Layout | None = None) -> list[Array]:
+        """The values are spread evenly over a `layout`, from its first element to its last, with zeros between."""
+        values = round_to(self.values, dtype)
+        if layout is None:
+            return np.array_split(values, min(len(values), _MOST_LEAVES))
+        vector = np.zeros(layout.size, values.dtype)
+        vector[self.positions(layout)] = values
+        return layout.split(vector)
+
+    def positions(self, layout: Layout) -> list[int]:
+        return [index * (layout.size - 1) // max(len(self.values) - 1, 1) for index in range(len(self.values))]
 
 
 @dataclass(frozen=True)
 class NoiseCase:
+    """The windows are gone through `rounds` times."""
+
     config: NoiseConfig
     windows: tuple[tuple[Group, ...], ...]
+    rounds: int = 1
+    layout: Layout | None = None
 
     def each_window(self) -> list[list[Group]]:
-        return [[group for group in window for _ in range(group.copies)] for window in self.windows]
+        return [[group for group in window for _ in range(group.copies)] for window in self.windows] * self.rounds
 
 
 def scalars(*windows: tuple[float, ...], decay: float = 0.0, replicas: int = 1) -> NoiseCase:
@@ -57,7 +71,9 @@ def describe(case: NoiseCase) -> list[str]:
     windows = [
         f"window {number}: {', '.join(map(_describe_group, window))}" for number, window in enumerate(case.windows, 1)
     ]
-    return [config_text(case.config, always=("decay",)), *windows]
+    notes = [f"all of them {case.rounds} times over"] * (case.rounds > 1)
+    notes += [f"each spread over {case.layout}"] * bool(case.layout)
+    return [config_text(case.config, always=("decay",)), *windows, *notes]
 
 
 def _describe_group(group: Group) -> str:

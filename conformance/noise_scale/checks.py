@@ -1,6 +1,7 @@
 """The noise-scale checks."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -19,17 +20,19 @@ FACTS = (
 
 def readings(setting: NoiseSetting, case: NoiseCase, judge_noise: bool = True) -> Iterator[Mismatch]:
     observed, acceptable = observe(setting, case), list(acceptable_readings(setting, case))
+    each_facts = list(_facts(case, acceptable))
     for index, reading in enumerate(observed.each):
         source = partial(script, setting, case, index)
-        window = _Window(index + 1, reading, acceptable[index], _facts(case, acceptable[: index + 1]), source)
+        window = _Window(index + 1, reading, acceptable[index], each_facts[index], source)
         yield from (
             window.without_estimate() if acceptable[index].window.signal is None else window.estimate(judge_noise)
         )
     if observed.error is not None:
         index = len(observed.each)
         if not (acceptable[index].window.status == "insufficient" and setting.rejected(observed.error)):
-            facts = _facts(case, acceptable[: index + 1])
-            yield raised(observed.error, f"window {index + 1}", facts, partial(script, setting, case, index))
+            yield raised(
+                observed.error, f"window {index + 1}", each_facts[index], partial(script, setting, case, index)
+            )
 
 
 def unresolved(setting: NoiseSetting, case: NoiseCase) -> Iterator[Mismatch]:
@@ -102,18 +105,24 @@ class _Window:
             )
 
 
-def _facts(case: NoiseCase, so_far: list[Acceptable]) -> Facts:
-    windows, estimates = case.each_window()[: len(so_far)], [entry.window for entry in so_far]
-    magnitudes = [abs(value) for window in windows for group in window for value in group.values]
-    counted = [magnitude for magnitude in magnitudes if 0 < magnitude < math.inf]
-    return {
-        "window": len(so_far),
-        "groups": len(windows[-1]),
-        "replicas": case.config.replicas,
-        "largest": max(counted, default=0.0),
-        "smallest": min(counted, default=math.inf),
-        "least_noise": min((entry.noise for entry in estimates if entry.noise is not None), default=math.inf),
-        "least_signal": min((entry.signal for entry in estimates if entry.signal is not None), default=math.inf),
-        "single_windows": sum(entry.status == "insufficient" for entry in estimates),
-        "nonfinite_windows": sum(entry.status == "nonfinite" for entry in estimates),
-    }
+def _facts(case: NoiseCase, acceptable: list[Acceptable]) -> Iterator[Facts]:
+    """For each window, of the run up to it."""
+    largest, smallest, least_noise, least_signal = 0.0, math.inf, math.inf, math.inf
+    statuses: Counter[str] = Counter()
+    for number, (groups, entry) in enumerate(zip(case.each_window(), acceptable, strict=True), 1):
+        counted = [abs(value) for group in groups for value in group.values if 0 < abs(value) < math.inf]
+        largest, smallest = max([largest, *counted]), min([smallest, *counted])
+        if entry.window.signal is not None and entry.window.noise is not None:
+            least_noise, least_signal = min(least_noise, entry.window.noise), min(least_signal, entry.window.signal)
+        statuses[entry.window.status] += 1
+        yield {
+            "window": number,
+            "groups": len(groups),
+            "replicas": case.config.replicas,
+            "largest": largest,
+            "smallest": smallest,
+            "least_noise": least_noise,
+            "least_signal": least_signal,
+            "single_windows": statuses["insufficient"],
+            "nonfinite_windows": statuses["nonfinite"],
+        }

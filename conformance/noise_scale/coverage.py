@@ -14,7 +14,7 @@ LEAST_ORDINARY_NOISE = 1e-3
 def traits(setting: NoiseSetting, case: NoiseCase) -> set[str]:
     """The ways in which a case is not ordinary."""
     windows = case.each_window()
-    estimates = [window_estimate(setting, window) for window in windows]
+    estimates = [window_estimate(setting, window) for window in windows[: len(case.windows)]]
     magnitudes = [abs(value) for window in case.windows for group in window for value in group.values]
     small = any(0 < magnitude < SMALLEST_ORDINARY for magnitude in magnitudes)
     found = {

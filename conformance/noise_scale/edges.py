@@ -1,11 +1,15 @@
 """The named edge cases of each noise-scale rule. The first of each is the one that `quick` keeps in slow modes."""
 
 import math
+from dataclasses import replace
 
 from stepspec.adapters import NoiseConfig
 from stepspec.conformance.noise_scale.case import Group, NoiseCase, NoiseSetting, scalars
+from stepspec.conformance.reach import Reach
 
 Edges = dict[str, NoiseCase]
+
+_SEVEN = (1.0, -2.0, 1.5, 1.0, -1.5, 2.0, 3.0)
 
 
 def _one_window(*groups: Group) -> NoiseCase:
@@ -20,7 +24,15 @@ def estimate(setting: NoiseSetting) -> Edges:
         "three leaves": _one_window(
             Group((4.0, 0.0, 1.0, 1.0)), Group((1.0, 3.0, 1.0, 2.0)), Group((2.0, 1.0, 1.0, -1.0))
         ),
+        "negative numbers": scalars((-1, -3)),
+        "little noise": scalars((4, 4.125)),
+        "eight groups": scalars((1, 3, 2, 2.5, -0.5, 1.5, 2, 4)),
     }
+
+
+def far_estimate(setting: NoiseSetting, reach: Reach) -> Edges:
+    window = (Group(_SEVEN), Group(tuple(2 * value + 0.5 for value in _SEVEN)))
+    return {name: NoiseCase(NoiseConfig(), (window,), layout=layout) for name, layout in reach.layouts.items()}
 
 
 def sizes(setting: NoiseSetting) -> Edges:
@@ -28,6 +40,7 @@ def sizes(setting: NoiseSetting) -> Edges:
         "1, 2 and 3 examples": _one_window(Group((4.0, 0.0), 1), Group((1.0, 3.0), 2), Group((2.0, 1.0), 3)),
         "equal, and more than one": _one_window(Group((1.0, 2.0), 2), Group((3.0, 0.0), 2)),
         "a group of none": _one_window(Group((1.0,), 2), Group((7.0,), 0), Group((3.0,), 5)),
+        "as many as there are tokens": _one_window(Group((1.0,), 70_000), Group((3.0,), 50_000)),
     }
 
 
@@ -38,6 +51,7 @@ def replicas(setting: NoiseSetting) -> Edges:
         "more examples on one": NoiseCase(
             NoiseConfig(replicas=2), (tuple(map(Group, [(4.0,), (2.0,), (3.0,), (2.5,)], [1, 5, 2, 3])),)
         ),
+        "four replicas": scalars((1, 3, 1.5, 4), replicas=4),
     }
 
 
@@ -54,10 +68,22 @@ def unresolved(setting: NoiseSetting) -> Edges:
 
 
 def nonfinite(setting: NoiseSetting) -> Edges:
+    good = (Group((1.0, 2.0, -1.0)), Group((3.0, 1.0, -2.0)))
+    spoilt = [(good[0], Group((3.0, 1.0, poison))) for poison in (-math.inf, math.inf)]
     return {
         "one overflow": scalars((math.inf, 1), (1, 3), decay=0.5),
         "a NaN between two good windows": scalars((1, 3), (1, math.nan), (2, 3), decay=0.5),
+        "twice in a row, in the last leaf": NoiseCase(NoiseConfig(0.5), (good, *spoilt, good)),
     }
+
+
+def far_nonfinite(setting: NoiseSetting, reach: Reach) -> Edges:
+    edges = {}
+    for name, case in far_estimate(setting, reach).items():
+        [good] = case.windows
+        spoilt = (good[0], Group((*_SEVEN[:-1], math.nan)))
+        edges[name] = replace(case, config=NoiseConfig(0.5), windows=(spoilt, good))
+    return edges
 
 
 def smoothing(setting: NoiseSetting) -> Edges:
@@ -66,6 +92,11 @@ def smoothing(setting: NoiseSetting) -> Edges:
         "a slow decay": scalars((1, 3), (4, 5), (0.5, 2), decay=0.99),
         "no smoothing": scalars((1, 3), (4, 5)),
     }
+
+
+def far_smoothing(setting: NoiseSetting, reach: Reach) -> Edges:
+    three = scalars((1, 3), (4, 5), (0.5, 2), decay=0.999)
+    return {"hundreds of windows": replace(three, rounds=reach.steps // 3)}
 
 
 def changing_length(setting: NoiseSetting) -> Edges:

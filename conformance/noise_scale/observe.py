@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from stepspec.adapters import MicroBatch, Reading
 from stepspec.conformance.errors import AdapterError
 from stepspec.conformance.noise_scale.case import Group, NoiseCase, NoiseSetting
-from stepspec.conformance.repro.literals import array_literal
+from stepspec.conformance.repro.literals import array_literal, list_literal, split_source
 from stepspec.conformance.setting import LibraryRaised, expect_type
 
 
@@ -22,7 +20,10 @@ class Readings:
 def observe(setting: NoiseSetting, case: NoiseCase) -> Readings:
     readings = Readings()
     windows = [
-        [MicroBatch([setting.put(leaf) for leaf in group.leaves(setting.dtype)], group.size) for group in window]
+        [
+            MicroBatch([setting.put(leaf) for leaf in group.leaves(setting.dtype, case.layout)], group.size)
+            for group in window
+        ]
         for window in case.each_window()
     ]
     try:
@@ -41,17 +42,23 @@ def observe(setting: NoiseSetting, case: NoiseCase) -> Readings:
 def script(setting: NoiseSetting, case: NoiseCase, window: int, observed: str | None = None) -> list[str]:
     """The run up to the window with this index, whose reading is `result`."""
     windows = [
-        f"[{', '.join(_group_source(setting, group) for group in groups)}]" for groups in case.windows[: window + 1]
+        f"[{', '.join(_group_source(setting, case, group) for group in groups)}]"
+        for groups in case.windows[: window + 1]
     ]
-    lines = [f"windows = [{', '.join(windows)}]", "result = list(SUBJECT(config, windows, mode))[-1]"]
+    listed = f"[{', '.join(windows)}]"
+    if window >= len(windows):
+        listed = f"[window for _ in range({case.rounds}) for window in {listed}][:{window + 1}]"
+    lines = [f"windows = {listed}", "result = list(SUBJECT(config, windows, mode))[-1]"]
     return [*lines, f"observed = {observed}"] if observed else lines
 
 
-def _group_source(setting: NoiseSetting, group: Group) -> str:
+def _group_source(setting: NoiseSetting, case: NoiseCase, group: Group) -> str:
     framework = setting.subject.framework
-    leaves = [
-        framework.array_source(array_literal(leaf.astype(np.float64)), setting.dtype)
-        for leaf in group.leaves(setting.dtype)
-    ]
-    batch = f"MicroBatch([{', '.join(leaves)}], {group.size})"
+    if case.layout is None:
+        sources = (framework.array_source(array_literal(leaf), setting.dtype) for leaf in group.leaves(setting.dtype))
+        leaves = f"[{', '.join(sources)}]"
+    else:
+        vector = f"np.bincount({group.positions(case.layout)}, {list_literal(group.values)})"
+        leaves = split_source(framework, vector, case.layout, setting.dtype)
+    batch = f"MicroBatch({leaves}, {group.size})"
     return batch if group.copies == 1 else f"*({batch} for _ in range({group.copies}))"

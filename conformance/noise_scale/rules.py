@@ -10,7 +10,9 @@ _NoiseRule = Rule[NoiseScaleSubject, NoiseCase]
 _HISTORY = ("history", "smoothed")
 
 _RULES = (
-    _NoiseRule("NOISE-ESTIMATE", checks.readings, edges.estimate, strategies.estimate, covers()),
+    _NoiseRule(
+        "NOISE-ESTIMATE", checks.readings, edges.estimate, strategies.estimate, covers(), far_edges=edges.far_estimate
+    ),
     _NoiseRule(
         "NOISE-GROUP-SIZES",
         checks.readings,
@@ -51,6 +53,7 @@ _RULES = (
         edges.nonfinite,
         strategies.nonfinite,
         covers("nonfinite", allowed=_HISTORY),
+        far_edges=edges.far_nonfinite,
         effort=0.5,
     ),
     _NoiseRule(
@@ -59,6 +62,7 @@ _RULES = (
         edges.smoothing,
         strategies.smoothing,
         covers("history", allowed=_HISTORY),
+        far_edges=edges.far_smoothing,
         effort=0.5,
     ),
     _NoiseRule(

@@ -40,9 +40,11 @@ def window_estimate(setting: NoiseSetting, window: list[Group]) -> reference.Est
 def acceptable_readings(setting: NoiseSetting, case: NoiseCase) -> Iterator[Acceptable]:
     """Smoothing is linear, so the bounds on the errors go through the same smoother as the estimates."""
     values = errors = reference.Smoother()
-    for window in case.each_window():
+    one_round = []
+    for window in case.each_window()[: len(case.windows)]:
         estimate = window_estimate(setting, window)
-        error = estimate if estimate.signal is None else _error(setting, case, window, estimate)
+        one_round.append((estimate, estimate if estimate.signal is None else _error(setting, case, window, estimate)))
+    for estimate, error in one_round * case.rounds:
         values = reference.smooth(values, estimate, case.config, setting.subject.variant)
         errors = reference.smooth(errors, error, case.config, setting.subject.variant)
         if values.weight == 0:

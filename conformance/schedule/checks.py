@@ -7,6 +7,7 @@ from functools import partial
 from stepspec.adapters import ScheduleConfig
 from stepspec.conformance.mismatch import Facts, Interval, Mismatch, compare, compare_exactly, raised
 from stepspec.conformance.schedule.case import ScheduleCase, ScheduleSetting, horizon, jumps, steps_inside
+from stepspec.conformance.schedule.coverage import LONGEST_RUN
 from stepspec.conformance.schedule.observe import Rates, observe, script
 from stepspec.conformance.schedule.tolerance import acceptable_near_jump, acceptable_rate
 from stepspec.reference.parameters import Shape
@@ -19,12 +20,14 @@ FACTS = (
 
 # Below this, float32 holds every step number and the distance between two of them.
 LAST_EXACT_STEP = 2**24
+_LAST_STEP_FAR_ON = 500
 
 Acceptable = Callable[[ScheduleSetting, ScheduleConfig, int], Interval | None]
 
 
 def value(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
-    return _compare(setting, case, observe(setting, case, steps_inside(case.config)))
+    steps = steps_inside(case.config) + _steps_far_on(setting, case.config)
+    return _compare(setting, case, observe(setting, case, steps))
 
 
 def zero_peak(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
@@ -130,6 +133,12 @@ def resume_from_step(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[M
 def _with_a_formula(shape: Shape) -> Shape:
     """A curve that is not known is allowed the rounding of a line."""
     return "linear" if shape == "unknown" else shape
+
+
+def _steps_far_on(setting: ScheduleSetting, config: ScheduleConfig) -> list[int]:
+    """Many periods into a schedule that has no end, if they are cheap to reach."""
+    end, last = horizon(config), LONGEST_RUN if setting.subject.seeks else _LAST_STEP_FAR_ON
+    return [step for step in (4 * end + 1, 16 * end + 3) if config.total is None and step <= last]
 
 
 def _steps_past_end(setting: ScheduleSetting, config: ScheduleConfig) -> list[int]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from stepspec.adapters import ScheduleConfig
+from stepspec.conformance.reach import Reach
 from stepspec.conformance.schedule.case import ScheduleCase, ScheduleSetting
 
 Edges = dict[str, ScheduleCase]
@@ -28,7 +29,14 @@ def uneven(**changes: Any) -> ScheduleCase:
 
 
 def ordinary(setting: ScheduleSetting) -> Edges:
-    return {"uneven": uneven(), "small": small(), "stairs": small(staircase=True, power=2.0, end=0.0, stable=0)}
+    return {
+        "uneven": uneven(),
+        "small": small(),
+        "stairs": small(staircase=True, power=2.0, end=0.0, stable=0),
+        "tiny rates, a long warmup": uneven(peak=3e-7, start=1e-8, end=2e-8, warmup=17, decay=3, cycles=None),
+        "a large peak, a floor that is reached": small(peak=12.5, end=7.0, factor=0.8, cycles=6),
+        "phases of one step": small(warmup=1, stable=1, decay=1, tail=1, factor=0.9, end=0.0),
+    }
 
 
 def zero_peak(setting: ScheduleSetting) -> Edges:
@@ -54,12 +62,20 @@ def past_end(setting: ScheduleSetting) -> Edges:
 
 def long_run(setting: ScheduleSetting) -> Edges:
     if not setting.subject.seeks:
-        length = 20_000 if setting.profile.name == "deep" else 2100
-        return {"thousands of steps": uneven(warmup=length // 10, decay=length, factor=0.999, cycles=1, cycle_growth=1)}
+        return {"thousands of steps": _stepped_through(2100)}
     return {
         "past 2**24": uneven(warmup=2000, stable=10**6, decay=3 * 10**7, tail=10**6),
         "close to 2**31": uneven(warmup=10**8, decay=5 * 10**8, tail=10**8, power=1.0),
     }
+
+
+def far_long_run(setting: ScheduleSetting, reach: Reach) -> Edges:
+    """Short enough that float32 still tells one step from the next."""
+    return {"tens of thousands of steps": _stepped_through(10 * reach.steps)}
+
+
+def _stepped_through(length: int) -> ScheduleCase:
+    return uneven(warmup=length // 10, decay=length, factor=0.999, cycles=1, cycle_growth=1)
 
 
 def exact_jump(setting: ScheduleSetting) -> Edges:
@@ -74,6 +90,7 @@ def groups(setting: ScheduleSetting) -> Edges:
     return {
         "three peaks": uneven(other_peaks=(0.002, 0.05)),
         "one frozen, no floor": small(other_peaks=(0.0, 0.5), end=0.0),
+        "nine groups": small(other_peaks=(0.5, 0.25, 2.0, 0.5, 1.0, 0.75, 3.0, 0.125)),
     }
 
 
@@ -98,3 +115,7 @@ def resume(setting: ScheduleSetting) -> Edges:
         edges["on a stair"] = replace(small(decay=2, staircase=True), resume_at=4)
         edges |= {f"after {cut} updates": ScheduleCase(config, cut) for cut in (0, 3, 4)}
     return edges
+
+
+def far_resume(setting: ScheduleSetting, reach: Reach) -> Edges:
+    return {"after hundreds of updates": replace(uneven(decay=300, cycles=1), resume_at=270)}

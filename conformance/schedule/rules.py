@@ -54,7 +54,15 @@ _RULES = (
         lacks=lambda subject: None if subject.variant.after_end == "raise" else "it does not stop at its end",
         effort=0.3,
     ),
-    _ScheduleRule("SCHED-LONG-RUN", checks.value, edges.long_run, strategies.long_run, covers("long"), effort=0.04),
+    _ScheduleRule(
+        "SCHED-LONG-RUN",
+        checks.value,
+        edges.long_run,
+        strategies.long_run,
+        covers("long"),
+        effort=0.04,
+        far_edges=edges.far_long_run,
+    ),
     _ScheduleRule(
         "SCHED-EXACT-JUMP",
         checks.exact_jump,
@@ -97,6 +105,7 @@ _RULES = (
         edges.resume,
         strategies.resume,
         covers("resume", allowed=("groups", "resume-at-start", "resume-past-end")),
+        far_edges=edges.far_resume,
         effort=0.3,
     ),
     _ScheduleRule(
@@ -105,6 +114,7 @@ _RULES = (
         edges.resume,
         strategies.resume,
         covers("resume", allowed=("groups",)),
+        far_edges=edges.far_resume,
         effort=0.3,
     ),
     _ScheduleRule(

@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 
 from stepspec.adapters import StepConfig
+from stepspec.conformance.reach import Reach
+from stepspec.conformance.training import far
 from stepspec.conformance.training.case import OVERFLOW, Micro, TrainCase, TrainSetting, history
 
 Edges = dict[str, TrainCase]
@@ -30,7 +32,12 @@ def update(setting: TrainSetting) -> Edges:
         "accumulating": TrainCase(replace(GROWING, accumulate=2), _CLEAN),
         "momentum": TrainCase(MOMENTUM, _CLEAN),
         "AdamW": TrainCase(ADAMW, _CLEAN, start=1.0),
+        "the other sign": TrainCase(GROWING, history(-1, -3, -0.5)),
     }
+
+
+def far_update(setting: TrainSetting, reach: Reach) -> Edges:
+    return far.models(reach, SCALED, _CLEAN[:2]) | far.long_run(reach.steps, SCALED, _CLEAN)
 
 
 def clip_unscaled(setting: TrainSetting) -> Edges:
@@ -38,32 +45,67 @@ def clip_unscaled(setting: TrainSetting) -> Edges:
         "above and below": TrainCase(CLIPPED, _CLEAN),
         "accumulating": TrainCase(replace(CLIPPED, accumulate=2), _CLEAN),
         "through growth": TrainCase(replace(CLIPPED, growth_interval=2), history(4, 3, 1, 1, 1, 2)),
+        "another threshold and rate": TrainCase(replace(SCALED, clip_norm=2.5, rate=0.5), _CLEAN),
+        "before the momentum": TrainCase(replace(CLIPPED, optimizer="momentum"), _CLEAN),
     }
 
 
+def far_clip_unscaled(setting: TrainSetting, reach: Reach) -> Edges:
+    # A half-precision norm of a large model is CLIP-HALF-RANGE's concern.
+    models = far.models(reach, CLIPPED, _CLEAN[:2]) if setting.dtype == "float32" else {}
+    return models | far.long_run(reach.steps, CLIPPED, _CLEAN)
+
+
 def no_trace(setting: TrainSetting) -> Edges:
+    # It takes the scale down to 2 at the lowest, since a scaler may give up at 1.
+    streak = Micro(poison=-math.inf, position=1, copies=5 if setting.dtype == "float16" else 9)
     return {
         "first, with momentum": TrainCase(MOMENTUM, history(OVERFLOW, 1, 3)),
         "first, with AdamW": TrainCase(ADAMW, history(OVERFLOW, 1, 3), start=1.0),
         "later, with momentum": TrainCase(MOMENTUM, _SKIPS),
         "later, with AdamW": TrainCase(ADAMW, _SKIPS, start=1.0),
         "under clipping": TrainCase(CLIPPED, _SKIPS),
+        "a streak of negative infinities": TrainCase(MOMENTUM, history(1, streak, 3)),
     }
+
+
+def far_no_trace(setting: TrainSetting, reach: Reach) -> Edges:
+    ending = history(Micro(poison=math.nan, position=-1), replace(OVERFLOW, position=-3), 1)
+    # The bound between two runs grows with each update, so this one is kept short.
+    return far.models(reach, SCALED, ending) | far.long_run(140, SCALED, _SKIPS)
 
 
 def overflow_in_window(setting: TrainSetting) -> Edges:
     return {
         "first in its window": TrainCase(ACCUMULATING, history(OVERFLOW, 1, 3, 0.5, 2, 1)),
         "last in its window": TrainCase(ACCUMULATING, history(1, OVERFLOW, 3, 0.5, 2, 1)),
+        "in the middle of a later window": TrainCase(
+            replace(SCALED, accumulate=3), history(1, 3, 0.5, 2, Micro(poison=math.nan, position=2), 1, 4, 1, 2)
+        ),
     }
+
+
+def far_overflow_in_window(setting: TrainSetting, reach: Reach) -> Edges:
+    return far.long_run(reach.steps, ACCUMULATING, _SKIPS)
 
 
 def skips(setting: TrainSetting) -> Edges:
     return {"three skips": TrainCase(SCALED, _SKIPS), "accumulating": TrainCase(ACCUMULATING, _SKIPS)}
 
 
+def far_skips(setting: TrainSetting, reach: Reach) -> Edges:
+    return far.long_run(reach.steps, SCALED, _SKIPS)
+
+
 def schedule(setting: TrainSetting) -> Edges:
-    return {"three skips": TrainCase(SCHEDULED, _SKIPS)}
+    return {
+        "three skips": TrainCase(SCHEDULED, _SKIPS),
+        "accumulating": TrainCase(replace(SCHEDULED, accumulate=2), history(1, 3, 2, OVERFLOW, 0.5, 2, 1, 4)),
+    }
+
+
+def far_schedule(setting: TrainSetting, reach: Reach) -> Edges:
+    return far.long_run(reach.steps, replace(SCALED, rate_factor=far.SLOW_DECAY), _SKIPS)
 
 
 def shared_scaler(setting: TrainSetting) -> Edges:
@@ -87,6 +129,11 @@ def resume(setting: TrainSetting) -> Edges:
         ),
         "within a window": TrainCase(EVERYTHING, history(1, 3, 0.25, Micro(0.5, resume=True), 2, 1), start=1.0),
     }
+
+
+def far_resume(setting: TrainSetting, reach: Reach) -> Edges:
+    config = replace(MOMENTUM, rate_factor=far.SLOW_DECAY)
+    return far.long_run(270, config, history(Micro(0.5, resume=True), 2, 1))
 
 
 def absent_batch(setting: TrainSetting) -> Edges:

@@ -45,14 +45,16 @@ _RULES = (
         over(GROWING, replace(GROWING, accumulate=2), MOMENTUM, ADAMW),
         covers(allowed=("accumulates", "stateful")),
         effort=1.0,
+        far_edges=edges.far_update,
     ),
     _StepRule(
         "STEP-CLIP-UNSCALED",
         checks.weights,
         edges.clip_unscaled,
         over(CLIPPED, replace(CLIPPED, accumulate=2)),
-        covers("clips", allowed=("accumulates",)),
+        covers("clips", allowed=("accumulates", "stateful")),
         needs("clip_norm", "clipping"),
+        far_edges=edges.far_clip_unscaled,
     ),
     _StepRule(
         "STEP-SKIP-NO-TRACE",
@@ -60,6 +62,7 @@ _RULES = (
         edges.no_trace,
         _overflowing(MOMENTUM, ADAMW),
         covers("overflow", allowed=("stateful", "clips")),
+        far_edges=edges.far_no_trace,
     ),
     _StepRule(
         "STEP-OVERFLOW-IN-WINDOW",
@@ -68,6 +71,7 @@ _RULES = (
         _overflowing(ACCUMULATING),
         covers("overflow", "accumulates"),
         needs("accumulate", "accumulation"),
+        far_edges=edges.far_overflow_in_window,
     ),
     _StepRule(
         "STEP-SKIP-REPORTED",
@@ -76,6 +80,7 @@ _RULES = (
         _overflowing(SCALED, ACCUMULATING),
         _SKIPPING,
         _needs_report("skipped", "skips"),
+        far_edges=edges.far_skips,
     ),
     _StepRule(
         "STEP-COUNTER",
@@ -84,14 +89,16 @@ _RULES = (
         _overflowing(SCALED, ACCUMULATING),
         _SKIPPING,
         _needs_report("counter", "step count"),
+        far_edges=edges.far_skips,
     ),
     _StepRule(
         "STEP-SCHEDULE",
         checks.weights,
         edges.schedule,
         _overflowing(SCHEDULED),
-        covers("overflow", "schedule"),
+        covers("overflow", "schedule", allowed=("accumulates",)),
         needs("rate_factor", "schedule"),
+        far_edges=edges.far_schedule,
     ),
     _StepRule(
         "STEP-SHARED-SCALER",
@@ -116,6 +123,7 @@ _RULES = (
         over(EVERYTHING, MOMENTUM, traits=("resume",)),
         covers("resume", allowed=("accumulates", "stateful", "schedule", "clips", "overflow")),
         lacks_resume,
+        far_edges=edges.far_resume,
         effort=0.2,
     ),
     _StepRule(

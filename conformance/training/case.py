@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from stepspec.adapters import StepConfig, TrainingSubject
+from stepspec.conformance.reach import Layout
 from stepspec.conformance.rule import fit_config
 from stepspec.conformance.setting import Setting
 from stepspec.conformance.text import config_text, number
@@ -15,10 +16,11 @@ from stepspec.reference.rounding import round_to
 
 TrainSetting: TypeAlias = Setting[TrainingSubject]
 
-# Every gradient is a positive multiple of this, so that no sum of them cancels.
+# A case's gradients are multiples of this, all of one sign, so that no sum of them cancels.
 PATTERN = (0.75, -1.0, 0.5)
 # Low enough that no history grows it to where a float16 gradient overflows.
 HIGHEST_FLOAT16_SCALE = 64.0
+_TWO_LEAVES = Layout()
 _FLAG_WORDS = {
     "resume": "save and restore", "zero_weights": "zero the weights", "interlude": "evaluate and save",
     "absent": "left out",
@@ -49,7 +51,11 @@ class Micro:
 
     @property
     def gradient(self) -> Array:
-        values: Array = (0.0 if self.absent else self.times) * np.array(PATTERN)
+        return self.filling(len(PATTERN))
+
+    def filling(self, size: int) -> Array:
+        """The gradient of a model of `size` elements."""
+        values: Array = (0.0 if self.absent else self.times) * np.tile(PATTERN, -(-size // len(PATTERN)))[:size]
         if self.poison is not None:
             values[self.position % values.size] = self.poison
         return values
@@ -57,24 +63,28 @@ class Micro:
 
 @dataclass(frozen=True)
 class TrainCase:
-    """Every weight starts at `start`. If `mixed`, the second of the two leaves is float32."""
+    """Every weight starts at `start`. If `mixed`, the last leaf is float32."""
 
     config: StepConfig
     history: tuple[Micro, ...]
     start: float = 0.0
     mixed: bool = False
+    layout: Layout = _TWO_LEAVES
 
     def each_batch(self) -> list[Micro]:
         return [micro for micro in self.history for _ in range(micro.copies)]
 
-    def leaf_dtypes(self, dtype: DType) -> tuple[DType, DType]:
-        return dtype, "float32" if self.mixed else dtype
+    def leaf_dtypes(self, dtype: DType) -> tuple[DType, ...]:
+        return (*[dtype] * (self.layout.leaves - 1), "float32" if self.mixed else dtype)
+
+    def gradient(self, micro: Micro, dtype: DType) -> list[Array]:
+        return self.leaves(micro.filling(self.layout.size), dtype)
 
     def leaves(self, vector: Array, dtype: DType) -> list[Array]:
-        return list(map(round_to, (vector[:2], vector[2:]), self.leaf_dtypes(dtype)))
+        return list(map(round_to, self.layout.split(vector), self.leaf_dtypes(dtype)))
 
     def first_weights(self, dtype: DType) -> list[Array]:
-        return self.leaves(np.full(len(PATTERN), self.start), dtype)
+        return self.leaves(np.full(self.layout.size, self.start), dtype)
 
 
 OVERFLOW = Micro(poison=math.inf)
@@ -100,6 +110,7 @@ def describe(case: TrainCase) -> list[str]:
     lines = [config_text(case.config, always=("accumulate", "optimizer"))]
     lines.append(f"gradients, as multiples of {list(PATTERN)}: {', '.join(map(_describe_micro, case.history))}")
     lines += [f"weights start at {number(case.start)}"] * bool(case.start)
+    lines += [f"repeated to fill {case.layout}"] * (case.layout != _TWO_LEAVES)
     return lines + ["the last weight is float32"] * case.mixed
 
 

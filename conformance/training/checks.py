@@ -34,11 +34,12 @@ class _Moment:
     def array(self, name: str, observed: Array, centre: Array, slack: Array) -> Iterator[Mismatch]:
         for (at,) in outliers(observed, centre - slack, centre + slack):
             what, acceptable = f"element {at} of the {name}", Interval.around(centre[at], slack[at])
-            yield from self.number(what, observed[at], acceptable, element_source(name, at))
+            yield from self.number(what, observed[at], acceptable, element_source(name, at, self.case.layout))
 
     def number(self, what: str, observed: float, acceptable: Interval, source: str) -> Iterator[Mismatch]:
-        details = _facts(self.case, self.index), partial(script, self.setting, self.case, self.index, source)
-        return compare(f"{what} after micro-batch {self.index + 1}", observed, acceptable, *details)
+        if not acceptable.holds(observed):
+            details = _facts(self.case, self.index), partial(script, self.setting, self.case, self.index, source)
+            yield from compare(f"{what} after micro-batch {self.index + 1}", observed, acceptable, *details)
 
     def reported(self, name: str, expected: float) -> Iterator[Mismatch]:
         return self.number(
@@ -175,7 +176,7 @@ def _facts(case: TrainCase, index: int) -> Facts:
         "first_overflow": min(overflows, default=0),
         "momentum": case.config.optimizer == "momentum",
         "adamw": case.config.optimizer == "adamw",
-        "largest": max(micro.times for micro in batches),
+        "largest": max(abs(micro.times) for micro in batches),
         "clips": case.config.clip_norm is not None,
         "waiting": (index + 1) % case.config.accumulate,
         "absent": batches[-1].absent,

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from stepspec.adapters import StepConfig, TrainingSubject
-from stepspec.conformance.rule import Covers
 from stepspec.conformance.training.case import TrainCase, TrainSetting, fit
 from stepspec.conformance.training.expected import MOST_ORDINARY_MICRO_BATCHES
 
@@ -18,11 +17,11 @@ def traits(setting: TrainSetting, case: TrainCase) -> set[str]:
     mid_window = any(index % config.accumulate for index in resumes)
     found = {
         "accumulates": config.accumulate > 1,
-        "long": config.accumulate > MOST_ORDINARY_MICRO_BATCHES,
+        "long": config.accumulate > MOST_ORDINARY_MICRO_BATCHES and setting.dtype != "float32",
         "short-window": len(batches) % config.accumulate != 0,
         "sizes": sizes,
         "overflow": any(micro.poison is not None for micro in batches),
-        "range": any(micro.times > LARGEST_ORDINARY for micro in batches),
+        "range": any(abs(micro.times) > LARGEST_ORDINARY for micro in batches),
         "mixed": case.mixed,
         "clips": config.clip_norm is not None,
         "schedule": config.rate_factor != 1,
@@ -40,10 +39,9 @@ def traits(setting: TrainSetting, case: TrainCase) -> set[str]:
     return {trait for trait, has in found.items() if has}
 
 
-def imposed(setting: TrainSetting, case: TrainCase) -> set[str]:
+def imposed(setting: TrainSetting, own: set[str]) -> set[str]:
     """The traits that the domain gives to every case, as for a loop that has only AdamW. They rule no case out."""
-    subject, own = setting.subject, traits(setting, case)
-    plain = fit(setting, TrainCase(StepConfig(), ()))
+    subject, plain = setting.subject, fit(setting, TrainCase(StepConfig(), ()))
     found = (traits(setting, plain) if plain else set()) & {"stateful", "clips", "schedule", "average"}
     keeps_nan = "overflow" in own and subject.variant.overflow == "propagate"
     # The specification does not say what these do to an optimizer's state, or to state in half precision.
@@ -56,7 +54,11 @@ def imposed(setting: TrainSetting, case: TrainCase) -> set[str]:
 
 
 def covers(*required: str, allowed: tuple[str, ...] = ()) -> Callable[[TrainSetting, TrainCase], bool]:
-    return lambda setting, case: Covers(traits, required, (*allowed, *imposed(setting, case)))(setting, case)
+    def covered(setting: TrainSetting, case: TrainCase) -> bool:
+        own = traits(setting, case)
+        return set(required) <= own <= {*required, *allowed, *imposed(setting, own)}
+
+    return covered
 
 
 def lacks_resume(subject: TrainingSubject) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stepspec.conformance.training.case import TrainCase, TrainSetting
+from stepspec.conformance.training.case import PATTERN, TrainCase, TrainSetting
 from stepspec.reference import step as reference
 from stepspec.reference.formats import FLOAT32, Array
 
@@ -30,13 +30,13 @@ class Expected:
 
 def expected_steps(setting: TrainSetting, case: TrainCase) -> Iterator[Expected]:
     """Optimizers that share a scaler share nothing else, so each is followed alone."""
-    shares = [slice(0, 2)] if case.config.optimizers == 1 else [slice(0, 1), slice(1, 2)]
+    shares = [slice(None)] if case.config.optimizers == 1 else [slice(0, 1), slice(1, 2)]
     states = [reference.initial_state(case.first_weights(setting.dtype)[share]) for share in shares]
     batches = case.each_batch()
     for index, micro in enumerate(batches):
         if micro.zero_weights:
             states = [replace(state, weights=tuple(map(np.zeros_like, state.weights))) for state in states]
-        before, grads = _weights(states), case.leaves(micro.gradient, setting.dtype)
+        before, grads = _weights(states), case.gradient(micro, setting.dtype)
         size = 0 if micro.absent and setting.subject.variant.absent_batch == "uncounted" else micro.size
         states = [
             reference.feed(state, grads[share], case.config, setting.subject.variant, size, index == len(batches) - 1)
@@ -60,7 +60,8 @@ def _slack(setting: TrainSetting, case: TrainCase, change: Array, weights: Array
     relative = (min(count, MOST_ORDINARY_MICRO_BATCHES) + STORED_ROUNDINGS) * unit + (
         count + WORKING_ROUNDINGS
     ) * working
-    relative += CLIPPING_EPS * (case.config.clip_norm is not None)
+    if case.config.clip_norm is not None:
+        relative += CLIPPING_EPS + (case.layout.size - len(PATTERN)) * working / 2
     slack = np.abs(change) * relative + np.abs(weights) * (2 * unit + WORKING_ROUNDINGS * working)
     return np.where(change == 0, 0.0, slack)
 

@@ -173,7 +173,7 @@ def _training(subject: Any) -> Iterator[records.TrainingVector]:
             if state.outcome == "updated" and state.average is not None:
                 centre, slack = np.concatenate(state.average), state.updates * expected.slack
                 average = each_bounds(centre - slack, centre + slack)
-            gradient = [bits for leaf in case.leaves(micro.gradient, setting.dtype) for bits in each_bits(leaf)]
+            gradient = [bits for leaf in case.gradient(micro, setting.dtype) for bits in each_bits(leaf)]
             change = each_bounds(expected.change - expected.slack, expected.change + expected.slack)
             batches.append(
                 records.MicroBatch(tuple(gradient), micro.size, tuple(micro.flags), state.outcome, change, average)

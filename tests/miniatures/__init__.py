@@ -1,1 +1,1 @@
-"""Small NumPy implementations, written apart from the reference. Each is right unless it is given a fault's name."""
+"""Small NumPy implementations, written apart from the reference. All are right; `edits` plants faults in them."""

@@ -10,110 +10,64 @@ LARGEST = np.finfo(np.float32).max
 
 
 class Scaler:
-    def __init__(self, variant, fault, config, weights, mode):
-        self.variant, self.fault, self.config, self.weights = variant, fault, config, weights
-        self.scale, self.good, self.bad = np.float32(config.initial_scale), 0, 0
-        self.steps = self.recent = 0
-        self.floor = {"no floor": 0.0, "ignores the configured floor": 1.0}.get(
-            fault, config.floor or variant.default_floor
-        )
+    def __init__(self, variant, config, weights, mode):
+        self.variant, self.config, self.weights = variant, config, weights
+        self.scale = np.float32(config.initial_scale)
+        self.floor = config.floor or variant.default_floor
+        self.good = self.bad = self.steps = self.recent = self.number = 0
 
     @np.errstate(all="ignore")
     def step(self, grads):
-        scaled = [
-            (np.asarray(self.scale).astype(g.dtype) * g).astype(w.dtype)
-            for g, w in zip(grads, self.weights, strict=True)
-        ]
+        stored = self.weights[0].dtype
+        scaled = [(np.asarray(self.scale).astype(g.dtype) * g).astype(stored) for g in grads]
         unscaled = [g / self.scale for g in scaled]
-        checked = {"checks the first leaf": unscaled[:1], "checks before unscaling": scaled}.get(self.fault, unscaled)
-        bad = any((np.isinf(g) if self.fault == "misses NaN" else ~np.isfinite(g)).any() for g in checked)
-        self.steps, self.recent = self.steps + 1, self.recent + bad
-        self.back_off() if bad else self.count_up()
-        if self.fault == "unscales by the new scale":
-            unscaled = [g / self.scale for g in scaled]
-        if not bad:
+        overflow = not all(np.isfinite(g).all() for g in unscaled)
+        self.number, self.steps, self.recent = self.number + 1, self.steps + 1, self.recent + overflow
+        self.back_off() if overflow else self.count_up()
+        if not overflow:
             self.weights = [w - g for w, g in zip(self.weights, unscaled, strict=True)]
-        return Stepped(self.weights, self.scale, bad and self.fault != "never reports a skip")
+        return Stepped(self.weights, self.scale, overflow)
 
     def back_off(self):
-        self.good, self.bad = self.good * (self.fault == "keeps counting"), self.bad + 1
-        if self.bad < self.config.hysteresis and self.fault != "ignores hysteresis":
-            return
-        if self.recent / self.steps < self.config.overflow_fraction and self.fault != "tolerates nothing":
+        self.good, self.bad = 0, self.bad + 1
+        if self.bad < self.config.hysteresis or self.recent / self.steps < self.config.overflow_fraction:
             return
         self.steps = self.recent = 0
-        if (self.variant.at_floor == "abort" and self.scale <= self.floor) or self.fault == "gives up early":
+        if self.variant.at_floor == "abort" and self.scale <= self.floor:
             raise GaveUp
-        factor = 0.5 if self.fault == "always halves" else self.config.backoff_factor
-        self.scale = np.float32(
-            max(self.scale * np.float32(factor), 0.0 if self.fault == "checks before unscaling" else self.floor)
-        )
+        self.scale = np.float32(max(self.scale * np.float32(self.config.backoff_factor), self.floor))
         self.bad *= self.variant.hysteresis != "consecutive"
-        if self.scale <= (self.config.abort_scale or -1) and self.fault != "never aborts":
+        if self.scale <= (self.config.abort_scale or -1):
             raise GaveUp
 
     def count_up(self):
-        stuck = {"stays on the floor": self.scale <= self.floor, "hysteresis stops growth": self.config.hysteresis > 1}
-        self.good += not stuck.get(self.fault)
-        self.bad *= self.variant.hysteresis == "budget" or self.fault == "never refills"
-        delay = {"grows a step late": 1, "grows two steps late": 2, "grows a step early": -1}.get(self.fault, 0)
-        if self.good >= self.config.growth_interval + delay:
+        self.good += 1
+        self.bad *= self.variant.hysteresis == "budget"
+        if self.good >= self.config.growth_interval:
             self.good = self.bad = self.steps = 0
             grown = self.scale * np.float32(self.config.growth_factor)
-            if self.config.ceiling is not None and self.fault != "ignores the ceiling":
+            if self.config.ceiling is not None:
                 grown = min(grown, np.float32(self.config.ceiling))
             at_top = self.scale if self.variant.at_top == "hold" else LARGEST
-            self.scale = grown if np.isfinite(grown) or self.fault == "grows to infinity" else at_top
+            self.scale = grown if np.isfinite(grown) else at_top
 
     def save(self):
-        return (
-            self.scale,
-            self.good * (self.fault != "forgets the count"),
-            self.bad * (self.fault != "forgets overflows"),
-        )
+        return (self.scale, self.good, self.bad), (self.steps, self.recent)
 
     def load(self, saved):
-        self.scale, self.good, self.bad = saved
+        (self.scale, self.good, self.bad), (self.steps, self.recent) = saved
 
 
-def subject(fault=None, **variant):
+def subject(**variant):
     declared = ScalerVariant(**variant)
     takes = ("initial_scale", "growth_interval", "growth_factor", "backoff_factor", "hysteresis", "floor", "ceiling")
     takes += ("overflow_fraction", "abort_scale")
     name = ".".join(["miniature.scaler", *map(str, variant.values())])
-    return LossScaleSubject(name, partial(Scaler, declared, fault), declared, domain=Domain(takes=takes))
+    return LossScaleSubject(name, partial(Scaler, declared), declared, domain=Domain(takes=takes))
 
 
 CORRECT = [
     subject(),
     subject(hysteresis="refilled", at_top="clamp", default_floor=2.0**-10),
     subject(hysteresis="consecutive", at_floor="abort"),
-]
-
-FAULTS = [
-    ("SCALE-UPDATE", "float32", "unscales by the new scale", {}),
-    ("SCALE-SKIP", "float32", "checks the first leaf", {}),
-    ("SCALE-SKIP", "float16", "misses NaN", {}),
-    ("SCALE-SKIP", "float32", "never reports a skip", {}),
-    ("SCALE-BACKOFF", "float32", "always halves", {}),
-    ("SCALE-BACKOFF", "float32", "gives up early", {"at_floor": "abort"}),
-    ("SCALE-GROWTH", "float32", "keeps counting", {}),
-    ("SCALE-GROWTH", "float32", "grows two steps late", {}),
-    ("SCALE-GROWTH", "float32", "grows a step early", {}),
-    ("SCALE-GROWTH-TIMING", "float32", "grows a step late", {}),
-    ("SCALE-HYSTERESIS", "float32", "ignores hysteresis", {}),
-    ("SCALE-HYSTERESIS", "float32", "never refills", {"hysteresis": "refilled"}),
-    ("SCALE-HYSTERESIS", "float32", "hysteresis stops growth", {}),
-    ("SCALE-FLOOR", "float32", "stays on the floor", {}),
-    ("SCALE-CONFIGURED-FLOOR", "float32", "stays on the floor", {}),
-    ("SCALE-FLOOR", "float32", "no floor", {}),
-    ("SCALE-CONFIGURED-FLOOR", "float32", "ignores the configured floor", {}),
-    ("SCALE-HALF-FLOOR", "float16", None, {"default_floor": 2.0**-126}),
-    ("SCALE-RECOVERY", "float32", "checks before unscaling", {}),
-    ("SCALE-CEILING", "float32", "grows to infinity", {}),
-    ("SCALE-CONFIGURED-CEILING", "float32", "ignores the ceiling", {}),
-    ("SCALE-RESUME", "float32", "forgets the count", {}),
-    ("SCALE-RESUME", "float32", "forgets overflows", {}),
-    ("SCALE-OVERFLOW-FRACTION", "float32", "tolerates nothing", {}),
-    ("SCALE-ABORT", "float32", "never aborts", {}),
 ]

@@ -16,12 +16,12 @@ from stepspec.conformance.loading import describe, load_subjects
 from stepspec.conformance.results import Key
 from stepspec.conformance.targets import named_targets, worker_environment
 from stepspec.conformance.worker import Assignment, judge_key
+from support import SEEDS
 
 NAMED = named_targets()
 TARGETS = os.environ.get("STEPSPEC_TARGETS", "").split() or [
     name for name, target in NAMED.items() if target.built_in and target.missing_module() is None
 ]
-SEEDS = range(int(os.environ.get("STEPSPEC_SEEDS", "1")))
 
 
 class Missed(AssertionError):
@@ -61,7 +61,6 @@ def parameter(fault):
     [parameter(fault) for fault in FAULTS if fault.target in TARGETS and fault.backend in (None, keras_backend())],
 )
 def test_a_fault_is_a_new_failure(fault):
-    assert SEEDS, "STEPSPEC_SEEDS must be at least 1"
     subject = loaded(fault.target)[0][fault.subject]
     mode = {mode.name: mode for mode in subject.modes}[fault.mode] if fault.mode else subject.modes[0]
     dtype = fault.dtype or ("float32" if "float32" in subject.dtypes else subject.dtypes[0])

@@ -10,13 +10,13 @@ from support import HOSTILE, TESTS, stepspec
 
 ADAPTER = """
 from dataclasses import replace
-from miniatures import clipping, loss_scale, schedule
+from edits import planted
 from stepspec.adapters import ClippingSubject
 
 SUBJECTS = [
-    replace(clipping.subject("threshold over itself"), name="mine.clip", dtypes=("float32",), shims=("lifts a check",)),
-    replace(loss_scale.subject("no floor"), name="mine.Scaler", dtypes=("float32",)),
-    replace(schedule.subject("rebounds", zero_peak="rises"), name="mine.cosine", dtypes=("float64",)),
+    replace(planted("threshold over itself"), name="mine.clip", dtypes=("float32",), shims=("lifts a check",)),
+    replace(planted("no floor"), name="mine.Scaler", dtypes=("float32",)),
+    replace(planted("rebounds", zero_peak="rises"), name="mine.cosine", dtypes=("float64",)),
     ClippingSubject("mine.unfinished", lambda *_: None, dtypes=("float32",)),
 ]
 """

@@ -7,9 +7,12 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from edits import FAULTS
 from miniatures import clipping, loss_scale
 
 FAULT = os.environ.get("FAULT")
+PLANTED = {fault.miniature: fault.subject() for fault in FAULTS if fault.name == FAULT}
+INNER, SCALER = PLANTED.get("clipping", clipping.subject()), PLANTED.get("loss_scale", loss_scale.subject())
 
 
 def hang():
@@ -45,8 +48,11 @@ def clip(config, grads, weights, mode):
             return config.treshold
         if FAULT == "bad adapter":
             return grads
-    return clipping.clip("global-norm", FAULT, config, grads, weights, mode)
+    if FAULT == "reverses four leaves" and len(grads) == 4:
+        right = INNER.clip(config, grads, weights, mode)
+        return right._replace(grads=[-leaf for leaf in right.grads])
+    return INNER.clip(config, grads, weights, mode)
 
 
 CLIPPER = replace(clipping.subject(), name="mine.clip", clip=clip, dtypes=("float32",), sparse=FAULT != "drops sparse")
-SUBJECTS = [CLIPPER, replace(loss_scale.subject(FAULT), name="mine.Scaler", dtypes=("float32",))]
+SUBJECTS = [CLIPPER, replace(SCALER, name="mine.Scaler", dtypes=("float32",))]

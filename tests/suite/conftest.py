@@ -3,8 +3,8 @@
 import os
 
 import pytest
-from suite.shared import ADAPTER
 
+from suite.shared import ADAPTER
 from support import TESTS, stepspec
 
 

@@ -6,12 +6,12 @@ import tomllib
 from dataclasses import replace
 
 import pytest
-from suite.shared import ADAPTER
 
 from stepspec.conformance import baseline, targets
 from stepspec.conformance.baseline_update import Draft
 from stepspec.conformance.commands.baseline import baseline as baseline_command
 from stepspec.conformance.results import Result
+from suite.shared import ADAPTER
 from support import TESTS
 
 SELECTION = ("--rule", "CLIP-INFINITE-THRESHOLD", "--rule", "SCALE-BACKOFF", "--jobs", "1", "--profile", "quick")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from edits import planted
 from miniatures import conventions, loss_scale, schedule
 from stepspec.adapters import ScalerConfig, ScheduleConfig, schedule_function
 from stepspec.conformance.loss_scale.case import ScalerCase, finite, overflow
@@ -39,9 +40,9 @@ def test_a_schedule(subject, outcome, step, text):
     ("subject", "outcome", "step", "text"),
     [
         (loss_scale.subject(), "agrees", None, "through step 11"),
-        (loss_scale.subject("grows a step late"), "departs", 3, "the scale is 8, not 16"),
-        (loss_scale.subject("no floor"), "departs", 9, "the scale is 0.5, not 1"),
-        (loss_scale.subject("unscales by the new scale"), "departs", 3, "a weight is -2.5, not -3"),
+        (planted("grows a step late"), "departs", 3, "the scale is 8, not 16"),
+        (planted("no floor"), "departs", 9, "the scale is 0.5, not 1"),
+        (planted("unscales by the new scale"), "departs", 3, "a weight is -2.5, not -3"),
         (loss_scale.subject(at_floor="abort"), "departs", 9, "it raises GaveUp"),
     ],
 )

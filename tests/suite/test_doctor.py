@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from edits import planted
 from miniatures import clipping, conventions, loss_scale, noise_scale, schedule, training
 from stepspec.adapters import (
     Clipped,
@@ -82,7 +83,7 @@ def test_a_sound_adapter_has_nothing_to_mend(subject):
 
 
 def test_a_bug_that_no_variant_explains_is_not_put_down_to_the_adapter():
-    [finding] = examine(schedule.subject("no plateau", "inverse-sqrt"), "cpu")
+    [finding] = examine(planted("no plateau"), "cpu")
     assert (finding.kind, "SCHED-VALUE" in finding.text) == ("note", True)
 
 

@@ -7,11 +7,13 @@ from importlib import import_module
 import numpy as np
 import pytest
 
+from edits import planted
 from miniatures import clipping, loss_scale, schedule
 from stepspec.adapters import Clipped, ClippingSubject, Domain, Framework, Unsupported
 from stepspec.conformance.baseline import KnownFailure, Sighting
 from stepspec.conformance.codec import encode
 from stepspec.conformance.mismatch import Interval, compare, outliers
+from stepspec.conformance.wording import replay_command
 from support import judge, python
 
 ZEROED = Sighting(
@@ -30,7 +32,7 @@ def faulty(change):
     """The right clipper, with `change(clipped, norm)` applied to each leaf."""
 
     def clip(config, grads, weights, mode):
-        clipped, norm = clipping.clip("global-norm", None, config, grads, weights, mode)
+        clipped, norm = clipping.clip("global-norm", config, grads, weights, mode)
         return Clipped([change(leaf, norm) for leaf in clipped])
 
     return ClippingSubject("faulty", clip)
@@ -40,6 +42,38 @@ def cases_of(subject, rule="CLIP-RESULT", **options):
     cases = []
     judge(subject, rule, announce=cases.append, **options)
     return cases
+
+
+def test_several_seeds_try_the_cases_of_each():
+    apart = [repr(case) for seed in (3, 4, 5) for case in cases_of(clipping.subject(), seed=seed)]
+    together = list(map(repr, cases_of(clipping.subject(), seed=3, seeds=3)))
+    assert sorted(together) == sorted(set(apart))
+    assert len(together) > len(apart) / 2
+
+
+def test_a_verdict_names_its_seed_only_if_it_rests_on_a_generated_case():
+    def wrong_on(rare):
+        def clip(config, grads, weights, mode):
+            clipped = right.clip(config, grads, weights, mode)
+            return clipped._replace(grads=[leaf + 1 for leaf in clipped.grads]) if repr(grads) == rare else clipped
+
+        return replace(right, clip=clip)
+
+    def gradients_at(seed):
+        seen = []
+        watched = replace(right, clip=lambda *given: seen.append(repr(given[1])) or right.clip(*given))
+        judge(watched, "CLIP-RESULT", seed=seed)
+        return seen
+
+    right = clipping.subject()
+    first, second = gradients_at(0), gradients_at(1)
+    rare = wrong_on(next(grads for grads in second if grads not in first))
+    results = [
+        judge(rare, "CLIP-RESULT"),
+        *(judge(each, "CLIP-RESULT", seeds=3) for each in (rare, wrong_on(first[0]))),
+    ]
+    assert [(each.verdict, each.deciding_seed) for each in results] == [("pass", None), ("fail", 1), ("fail", None)]
+    assert replay_command(results[1], "cpu", "default", 0).endswith("--seed 1")
 
 
 def test_a_known_failure_is_still_a_failure_and_the_search_goes_on():
@@ -81,7 +115,7 @@ def test_a_known_failure_holds_until_its_fixed_version(version, holds):
 
 
 def test_a_generated_failure_is_shrunk():
-    [failure] = judge(faulty(lambda leaf, norm: leaf * (norm < 100)), "CLIP-RESULT").failures
+    [failure] = judge(faulty(lambda leaf, norm: leaf * (not 2e3 < norm < 1e4)), "CLIP-RESULT").failures
     assert failure.edge is None
     assert [leaf["shape"] for leaf in failure.input["leaves"]] == [[2]]
     assert "seed" not in failure.input["leaves"][0]
@@ -162,7 +196,7 @@ def test_one_unsupported_case_leaves_the_others_to_be_judged(fault, verdict):
     def clip(config, grads, weights, mode):
         if config.order == 1:
             raise Unsupported("no 1-norm")
-        return clipping.clip("global-norm", fault, config, grads, weights, mode)
+        return (planted(fault) if fault else clipping.subject()).clip(config, grads, weights, mode)
 
     result = judge(replace(clipping.subject(), clip=clip), "CLIP-NORM-ORDER")
     assert (result.verdict, result.reason) == (verdict, "some cases are unsupported: no 1-norm")
@@ -179,9 +213,7 @@ def test_a_quiet_fall_back_to_another_device_is_an_error():
 
 def test_a_subject_gets_copies_of_its_inputs():
     def clip_in_place(config, grads, weights, mode):
-        for grad, clipped in zip(
-            grads, clipping.clip("global-norm", None, config, grads, weights, mode).grads, strict=True
-        ):
+        for grad, clipped in zip(grads, clipping.clip("global-norm", config, grads, weights, mode).grads, strict=True):
             grad[...] = clipped
         return Clipped(grads)
 

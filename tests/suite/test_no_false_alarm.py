@@ -1,14 +1,46 @@
-"""Implementations that differ from the reference in ways that are right, fixes of known failures among them."""
+"""No rule accuses an implementation that is right, however it differs from the reference."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from miniatures import conventions, loss_scale, noise_scale, schedule, training
+from edits import REWRITES, planted, rewritten
+from miniatures import clipping, conventions, loss_scale, noise_scale, schedule, sharding, training
 from stepspec.adapters import Clipped, ClippingSubject, ClipVariant, ScheduleVariant
 from stepspec.conformance.catalog import AREAS
-from support import judge
+from support import PROFILE, judge, results_of
+
+CORRECT = [
+    each for module in (clipping, loss_scale, schedule, noise_scale, training, sharding) for each in module.CORRECT
+]
+
+
+def in_each_dtype(subjects):
+    return [pytest.param(each, dtype, id=f"{each.name} {dtype}") for each in subjects for dtype in each.dtypes]
+
+
+def assert_no_alarm(results):
+    assert [(r.rule, r.reason, r.failures) for r in results if r.verdict in ("fail", "error")] == []
+    assert any(result.verdict == "pass" and result.cases > 0 for result in results)
+
+
+@pytest.mark.parametrize(("subject", "dtype"), in_each_dtype([*CORRECT, *map(rewritten, REWRITES)]))
+def test_a_correct_implementation_breaks_no_rule(subject, dtype):
+    assert_no_alarm(results_of(subject, dtype, PROFILE))
+
+
+def test_every_rule_is_passed_by_some_correct_implementation():
+    def passes(rule, subject):
+        return judge(subject, rule.id, rule.dtypes[0], "quick").verdict == "pass"
+
+    unmet = [
+        rule.id
+        for area in AREAS.values()
+        for rule in area.rules
+        if not any(passes(rule, subject) for subject in CORRECT if subject.area == area.name)
+    ]
+    assert unmet == []
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -34,7 +66,7 @@ def test_a_scaler_with_a_ceiling_by_default(cap):
             self.scale = min(self.scale, np.float32(cap))
 
     plain = loss_scale.subject()
-    capped = replace(plain, build=lambda *arguments: Capped(plain.variant, None, *arguments))
+    capped = replace(plain, build=lambda *arguments: Capped(plain.variant, *arguments))
     assert judge(capped, "SCALE-CEILING").verdict == "pass"
 
 
@@ -45,7 +77,7 @@ def test_a_schedule_that_stops_groups_from_rising_above_their_peak(rule):
             return super().rate(step, peak) if step < self.config.warmup else min(peak, super().rate(step, peak))
 
     variant = ScheduleVariant(zero_peak="rises", group_end="shared")
-    mended = replace(schedule.subject(), variant=variant, build=lambda *arguments: Mended(variant, None, *arguments))
+    mended = replace(schedule.subject(), variant=variant, build=lambda *arguments: Mended(variant, *arguments))
     assert judge(mended, rule, "float64").verdict == "pass"
 
 
@@ -78,7 +110,8 @@ def test_the_conventions_of_real_trainers_fit(subject):
 )
 def test_a_loop_with_no_plain_sgd_is_still_judged(area, limits):
     def failing(fault):
-        loop = training.subject(fault, area, schedule_clock="attempts")
+        options = {"area": area, "schedule_clock": "attempts"}
+        loop = planted(fault, **options) if fault else training.subject(**options)
         limited = replace(loop, domain=replace(loop.domain, **limits))
         results = [judge(limited, rule.id, profile="quick") for rule in AREAS[area].rules if "float32" in rule.dtypes]
         assert results[0].cases > 0

@@ -3,9 +3,9 @@
 import shlex
 
 import pytest
-from suite.shared import ADAPTER, BASELINE, INFINITE
 
 from stepspec.conformance import report
+from suite.shared import ADAPTER, BASELINE, INFINITE
 from support import TESTS, WITHOUT_STEPSPEC, python, stepspec, strict_json
 
 
@@ -48,6 +48,16 @@ def test_a_baseline_as_windows_saves_it_makes_a_failure_known(run, tmp_path):
     assert "It divides infinity by itself." in outcome.stdout
     mended = run(*INFINITE, "--baseline", "known.toml", "--strict")
     assert (mended.returncode, "NOW PASSING" in mended.stdout) == (1, True)
+
+
+def test_several_seeds_name_a_known_failure_that_only_the_search_finds(run, tmp_path):
+    baseline = BASELINE.replace("CLIP-INFINITE-THRESHOLD", "CLIP-RESULT").replace('"nan"', '"wrong-sign"')
+    (tmp_path / "known.toml").write_text(baseline.replace("== inf", "> 0").replace("= inf", "= 1.0"))
+    arguments = ("--rule", "CLIP-RESULT", "--profile", "default", "--baseline", "known.toml", "--strict")
+    one, several = (run(*arguments, "--seeds", count, fault="reverses four leaves") for count in "13")
+    assert (one.returncode, several.returncode) == (0, 1)
+    assert "SEED mine.clip: only a generated case shows that it fails" in several.stdout
+    assert run(*arguments[:4], "--strict", "--seeds", "3").returncode == 0
 
 
 def test_a_pass_that_turns_unsupported_is_a_regression(run, tmp_path):

@@ -1,9 +1,9 @@
 """Bad usage and bad input end with status 2, and one line that names the fix."""
 
 import pytest
-from suite.shared import ADAPTER, BASELINE, INFINITE
 
 from stepspec.conformance.targets import named_targets
+from suite.shared import ADAPTER, BASELINE, INFINITE
 
 
 @pytest.mark.parametrize(
@@ -22,6 +22,7 @@ from stepspec.conformance.targets import named_targets
         (["run", ADAPTER, "--area", "schedule"], "the filters match nothing"),
         (["run", ADAPTER, "--profile", "slow"], "the profiles are quick, default, deep"),
         (["run", ADAPTER, "--jobs", "0"], "must be above zero"),
+        (["run", ADAPTER, "--seeds", "0"], "--seeds is how many"),
         (["run", ADAPTER, "--device", "gpu"], "has no device 'gpu'"),
         (["run", ADAPTER, "--json", "broken.py/report.json"], "cannot write"),
         (["run", ADAPTER, "--baseline", "absent.toml"], "cannot read the baseline absent.toml"),

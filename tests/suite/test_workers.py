@@ -7,9 +7,9 @@ import sys
 import time
 
 import pytest
-from suite.shared import ADAPTER, INFINITE
 
 from stepspec.conformance import report
+from suite.shared import ADAPTER, INFINITE
 from support import TESTS, strict_json
 
 

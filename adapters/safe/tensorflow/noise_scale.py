@@ -56,6 +56,6 @@ SUBJECTS = [
         takes_sizes=True,
         framework=TENSORFLOW,
         modes=(*modes(0.2, 0.02), Mode("sharded", compiled=True, effort=0.02)),
-        domain=Domain(takes=("decay", "replicas")),
+        domain=Domain(takes=("decay", "replicas"), bounds={"replicas": (1, 2)}),
     )
 ]

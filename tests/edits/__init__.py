@@ -1,0 +1,62 @@
+"""Small changes to the source of a miniature: faults that a rule must catch, and rewrites that none may accuse."""
+
+import linecache
+import sys
+import tomllib
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from types import ModuleType
+
+HERE = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Edit:
+    """`new` replaces `old` in the miniature, at its indentation, and `options` go to the miniature's `subject`.
+
+    A fault names the `rule` and `dtype` that catch it, and `shows` says if it hides but for a late step, the last leaf
+    or element, a large size, or one sign.
+    """
+
+    name: str
+    miniature: str
+    old: str = ""
+    new: str = ""
+    options: dict = field(default_factory=dict)
+    rule: str | None = None
+    dtype: str = "float32"
+    shows: str | None = None
+
+    def subject(self, **options):
+        return self._module().subject(**self.options | options)
+
+    def _module(self):
+        source = (HERE.parent / "miniatures" / f"{self.miniature}.py").read_text()
+        if self.old:
+            assert source.count(self.old) == 1, f"{self.name}: {self.old!r} is there {source.count(self.old)} times"
+            line = source[source.rfind("\n", 0, source.index(self.old)) + 1 :]
+            source = source.replace(self.old, self.new.replace("\n", "\n" + line[: -len(line.lstrip())]))
+        module = ModuleType(f"{self.miniature}: {self.name}")
+        # Repro scripts are cut from a module's source, which is looked for in these two places.
+        module.__file__, sys.modules[module.__name__] = f"{module.__name__}.py", module
+        linecache.cache[module.__file__] = (len(source), None, source.splitlines(keepends=True), module.__file__)
+        exec(compile(source, module.__file__, "exec"), vars(module))
+        return module
+
+
+def _read(path, **defaults):
+    return [Edit(name, **defaults | fields) for name, fields in tomllib.loads(path.read_text()).items()]
+
+
+FAULTS = [edit for path in sorted(HERE.glob("faults/*.toml")) for edit in _read(path, miniature=path.stem)]
+REWRITES = _read(HERE / "rewrites.toml")
+
+
+def planted(name, **options):
+    """The miniature with the fault of this name."""
+    [fault] = [fault for fault in FAULTS if fault.name == name]
+    return fault.subject(**options)
+
+
+def rewritten(edit):
+    return replace(edit.subject(), name=f"{edit.miniature}: {edit.name}")
