@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import mpmath
@@ -142,13 +143,17 @@ def test_many_half_precision_leaves_and_a_huge_one():
         (lambda: clipping.global_norm([np.ones(2)], 0.5), "order must be at least 1"),
         (lambda: clipping.clip_by_global_norm([np.ones(2)], 1.0, eps=-1.0), "eps must be"),
         (lambda: clipping.clip_by_global_norm([np.ones(2, int)], 1.0), "dtype must be one of"),
-        (lambda: clipping.global_norm([np.ones(2, complex)]), "must be real"),
-        (lambda: clipping.clip_adaptive([np.ones(2)], [np.ones(3)], 1.0), "shape of a weight"),
+        (lambda: clipping.global_norm([np.ones(2, complex)]), "a gradient must be real"),
+        (lambda: clipping.clip_adaptive([np.ones(2)], [np.ones(3)], 1.0), "the shape of a weight must be"),
+        (lambda: clipping.clip_by_tensor_rms([np.ones(2)], 1.0, eps=math.inf), "eps must be"),
+        (lambda: clipping.clip_adaptive([], [], 1.0, weight_floor=0.0), "weight_floor must be"),
+        (lambda: clipping.clip_adaptive([], [], 1.0, weight_floor=math.inf), "weight_floor must be"),
+        (lambda: clipping.clip_adaptive([np.ones(2)], [np.ones(2)], 1.0, norm_floor=-1.0), "norm_floor must be"),
         (lambda: Sparse(np.array([2]), np.ones(1), (2,)), "indices must be from 0 to 1"),
     ],
 )
 def test_bad_arguments_are_named(call, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(ValueError, match=f"^{message}"):
         call()
 
 
@@ -173,3 +178,68 @@ def test_a_gradient_of_many_blocks_is_clipped_as_one_vector(dtype, size, order):
 def test_a_bad_element_in_a_later_block_spoils_the_first(bad):
     grads = [np.ones(BLOCK, np.float32), np.full(BLOCK, bad, np.float32)]
     assert np.isnan(clipping.clip_by_global_norm(grads, 1.0)[0]).all()
+
+
+KINDS = {
+    "global-norm": clipping.clip_by_global_norm,
+    "tensor-norm": clipping.clip_by_tensor_norm,
+    "tensor-rms": clipping.clip_by_tensor_rms,
+    "value": clipping.clip_by_value,
+    "adaptive": lambda grads, threshold: clipping.clip_adaptive(grads, [np.full(4, 0.5)] * len(grads), threshold),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        ("global-norm", [0.75, 0, 1, 0]),
+        ("tensor-norm", [0.75, 0, 1, 0]),
+        ("tensor-rms", [1.5, 0, 2, 0]),
+        ("value", [1.25, 0, 1.25, 0]),
+        ("adaptive", [0.75, 0, 1, 0]),
+    ],
+)
+def test_every_kind_takes_slices_and_absent_leaves(kind, expected):
+    slices = Sparse(np.array([0, 2, 0]), np.float16([1, 4, 2]), (4,))
+    absent, clipped = KINDS[kind]([None, slices], 1.25)
+    assert (absent, clipped.tolist(), clipped.dtype) == (None, expected, np.float16)
+
+
+def test_a_leaf_may_be_a_list():
+    assert clipping.clip_by_global_norm([[3.0, 4.0]], 2.5)[0].tolist() == [1.5, 2]
+
+
+def test_slices_that_add_up_beyond_float64_keep_their_sign():
+    slices = Sparse(np.array([0, 0]), np.array([[1e308, -1e308, math.inf], [1e308, -1e308, -1.0]]), (1, 3))
+    assert clipping.dense(slices).tolist() == [[math.inf, -math.inf, math.inf]]
+
+
+def test_eps_is_added_to_the_norm_of_each_leaf():
+    assert clipping.clip_by_tensor_norm([np.array([3.0, 4.0])], 3.0, eps=1.0)[0].tolist() == [1.5, 2]
+    assert clipping.clip_by_tensor_rms([np.array([1.0, 7.0])], 3.0, eps=1.0)[0].tolist() == [0.5, 3.5]
+
+
+def test_by_default_a_tiny_unit_of_zero_weights_is_held_to_the_weight_floor():
+    np.testing.assert_allclose(clipping.clip_adaptive([np.array([3e-7, 4e-7])], [np.zeros(2)], 1e-4)[0], [6e-8, 8e-8])
+
+
+def test_each_gradient_needs_its_weight():
+    with pytest.raises(ValueError, match="shorter"):
+        clipping.clip_adaptive([np.ones(2)] * 2, [np.ones(2)], 1.0)
+
+
+def test_a_factor_below_the_range_of_float64_still_applies():
+    [clipped] = clipping.clip_by_global_norm([np.array([3.0, 4.0]) * 2.0**1000], 5 * 2.0**-1000)
+    assert clipped.tolist() == pytest.approx([3 * 2.0**-1000, 4 * 2.0**-1000], rel=1e-15, abs=0)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_ends_of_the_range_set_off_no_numpy_error(dtype):
+    top, bottom = format_of(dtype).largest, format_of(dtype).smallest_subnormal
+    extremes = [[0, 0, 0, 0], [top, top, bottom, 1], [math.inf, top, top, 0], [math.nan, top, 0, 0]]
+    for leaf in round_to(extremes, dtype):
+        with np.errstate(all="raise"):
+            for clip, threshold in itertools.product(KINDS.values(), [0.0, 1e-3, math.inf]):
+                clip([leaf], threshold)
+            for order in (1, 2, 3):
+                clipping.global_norm([leaf], order)

@@ -6,7 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepspec.reference.formats import FLOAT32
-from stepspec.reference.loss_scale import FloorReachedError, ScalerState, advance, initial_state, step, unscale
+from stepspec.reference.loss_scale import (
+    FloorReachedError,
+    ScalerState,
+    advance,
+    floor_of,
+    initial_state,
+    step,
+    unscale,
+)
 from stepspec.reference.parameters import ScalerConfig, ScalerVariant
 from support import PROPERTY
 
@@ -30,6 +38,10 @@ def scales(history, variant=None, **config):
         ("FFF", {}, {"growth_interval": 1, "ceiling": 200.0}, [128, 200, 200]),
         ("FFFFIIFI", {}, {"overflow_fraction": 0.25}, [64, 64, 64, 64, 64, 32, 32, 16]),
         ("FFFIFFFFI", {}, {"overflow_fraction": 0.25}, [64, 64, 64, 32, 32, 32, 32, 32, 32]),
+        ("FIFF", {}, {"hysteresis": 2, "growth_interval": 2}, [64, 64, 64, 128]),
+        ("IIII", {"default_floor": 0.5}, {"backoff_factor": 0.125}, [8, 1, 0.5, 0.5]),
+        # The first overflow is tolerated, and still counts after the growth: two in three steps.
+        ("FFIFFFFFFI", {}, {"overflow_fraction": 0.5, "growth_interval": 4}, [64] * 6 + [128] * 3 + [64]),
         ("IIII", {}, {"abort_scale": 4.0, "floor": 8.0}, [32, 16, 8, 8]),
     ],
 )
@@ -104,3 +116,34 @@ def test_the_run_ends_on_the_backoff_that_reaches_the_abort_scale():
     assert scales("II", initial_scale=32.0, abort_scale=4.0) == [16, 8]
     with pytest.raises(FloorReachedError, match="abort scale"):
         scales("III", initial_scale=32.0, abort_scale=4.0)
+
+
+def test_the_first_scale_is_a_normal_float32():
+    for scale in (2.0**-126, FLOAT32.largest):
+        assert initial_state(ScalerConfig(scale)).scale == scale
+    for scale in (2.0**-127, 2.0**128):
+        with pytest.raises(ValueError, match=r"^initial_scale must be a normal float32"):
+            initial_state(ScalerConfig(scale))
+
+
+def test_the_scale_may_grow_to_the_largest_float32():
+    assert scales("F", initial_scale=FLOAT32.largest / 2, growth_interval=1) == [FLOAT32.largest]
+
+
+def test_the_default_floor_is_one_and_no_floor_is_the_smallest_normal_number():
+    assert (floor_of(ScalerConfig()), floor_of(ScalerConfig(), ScalerVariant(None))) == (1, 2.0**-126)
+
+
+def test_a_step_keeps_to_its_variant_and_dtype():
+    assert step(ScalerState(1.0), [np.array([np.inf])], ScalerConfig(), ScalerVariant(0.25)) == (
+        None,
+        ScalerState(0.5, 0, 1),
+    )
+    [grad], _ = step(ScalerState(3.0), [np.float16([1.0])], ScalerConfig(), dtype="float64")
+    assert grad.tolist() == [1 / 3]
+
+
+def test_unscaling_beyond_float64_sets_off_no_numpy_error():
+    with np.errstate(all="raise"):
+        assert unscale([np.array([1e308])], 0.125) is None
+        assert unscale([np.array([5e-324])], 8.0) == [0]

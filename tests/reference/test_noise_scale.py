@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepspec.reference.formats import DTYPES, format_of
-from stepspec.reference.noise_scale import Smoother, Window, add, estimate, finish, merge, read, smooth
+from stepspec.reference.noise_scale import Estimate, Smoother, Window, add, estimate, finish, merge, read, smooth
 from stepspec.reference.parameters import NoiseConfig, NoiseVariant
 from stepspec.reference.rounding import round_to
 from support import PROPERTY
@@ -116,12 +116,47 @@ def test_smoothing_variants():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: of(1, 3, sizes=[1]), "number of sizes"),
+        (lambda: of(1, 3, sizes=[1]), "the number of sizes must be"),
         (lambda: of(1, 3, sizes=[1, -1]), "size must be"),
-        (lambda: of([1, 2], [3]), "element count"),
-        (lambda: merge(add(Window(), [np.ones(2)]), add(Window(), [np.ones(1)])), "element count"),
+        (lambda: of([1, 2], [3]), "a group's element count must be 2, not 1"),
+        (lambda: merge(add(Window(), [np.ones(2)]), add(Window(), [np.ones(1)])), "a group's element count must be"),
     ],
 )
 def test_bad_arguments_are_named(call, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(ValueError, match=f"^{message}"):
         call()
+
+
+def test_an_estimate_holds_what_its_status_promises():
+    assert of() == finish(Window()) == read(Smoother()) == Estimate("insufficient", None, None, None, 0)
+    assert of(2) == of(2, estimator="harmonic") == Estimate("insufficient", None, None, None, 1)
+    assert of([1, 2], [3, 0], sizes=[2, 2]) == Estimate("ok", 3, 8, 8 / 3, 2)
+    assert of(4, 0, sizes=[1, 3]) == Estimate("unresolved", -2, 12, None, 2)
+    assert of([], []) == Estimate("degenerate", 0, 0, None, 2)
+
+
+def test_a_ratio_beyond_float64_is_infinite():
+    assert read(Smoother(1e-300, 1e300, 1.0)) == Estimate("ok", 1e-300, 1e300, math.inf, 0)
+
+
+def test_the_harmonic_estimator_is_the_two_point_form():
+    small, big, small_size, big_size = Fraction(6**2 + 2**2, 2), 3**2, Fraction(3, 2), 4
+    signal = (big_size * big - small_size * small) / (big_size - small_size)
+    noise = (small - big) / (1 / small_size - Fraction(1, big_size))
+    result = of(6, 9, 2, sizes=[1, 0, 3], estimator="harmonic")
+    assert (result.signal, result.noise) == (float(signal), float(noise))
+
+
+def test_a_replica_with_no_group_changes_nothing():
+    window = add(add(Window(), [np.ones(1)]), [np.full(1, 3.0)])
+    assert finish(merge(window, Window())) == finish(merge(Window(), window)) == Estimate("ok", 3, 2, 2 / 3, 2)
+
+
+def test_one_bad_replica_spoils_the_pool():
+    good = add(Window(), [np.ones(1)])
+    bad = add(good, [np.array([np.inf])])
+    assert finish(merge(good, bad)).status == finish(merge(bad, good)).status == "nonfinite"
+
+
+def test_the_noise_is_smoothed_with_the_weights_of_the_signal():
+    assert smoothed([of(1, 3), of(2, 3)]).noise == pytest.approx((2 + 2 * 0.5) / 3)

@@ -1,3 +1,4 @@
+import itertools
 import math
 from fractions import Fraction
 
@@ -54,3 +55,24 @@ def test_special_values_are_kept(dtype):
 def test_an_unknown_dtype_is_refused():
     with pytest.raises(ValueError, match=r"dtype must be one of float16.* not int32"):
         round_to(1.0, "int32")
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:3])
+def test_rounds_once_beside_the_subnormal_ties(dtype):
+    target = format_of(dtype)
+    for halves, nudge in itertools.product([1, 2, 3, 5, 2**target.precision - 1], [0, 2.0**-30, -(2.0**-30)]):
+        value = (halves + nudge) * target.smallest_subnormal / 2
+        assert float(round_to(value, dtype)) == nearest(value, dtype)
+
+
+def test_a_narrow_number_is_not_rounded_in_its_own_dtype():
+    assert float(round_to(np.float16(65504), "bfloat16")) == 65536
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:3])
+def test_leaving_the_range_sets_off_no_numpy_error(dtype):
+    signalling_nan = np.uint64(0x7FF0_0000_0000_0001).view(np.float64)
+    with np.errstate(all="raise"):
+        rounded = round_to([1e300, -1e300, 1e-300, signalling_nan], dtype)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(rounded.astype(np.float64), [np.inf, -np.inf, 0, np.nan])

@@ -1,4 +1,5 @@
 import math
+from fractions import Fraction
 
 import mpmath
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepspec.reference.parameters import ScheduleConfig, ScheduleVariant
-from stepspec.reference.schedule import group_configs, learning_rate
+from stepspec.reference.schedule import group_configs, learning_rate, locate
 from support import PROPERTY
 
 mpmath.mp.dps = 120
@@ -143,3 +144,78 @@ def test_the_clocks_of_each_phase(variant, expected):
 
 def test_zero_after_the_end():
     assert rates(4, {"after_end": "zero"}, shape="linear", end=0.5, decay=2) == [1, 0.75, 0, 0]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("power", [0.5, 2.0])
+@pytest.mark.parametrize(("peak", "end"), [(1.0, 0.25), (1e-12, 1.0)])
+def test_both_ends_of_a_long_decay_keep_their_digits(shape, power, peak, end):
+    length = 10**12
+    config = ScheduleConfig(shape, peak, end=end, decay=length, power=power, factor=0.5)
+    for step in (1, length // 3, 2 * length // 3, length - 1, 3 * length // 2):
+        real = float(textbook(config, step))
+        assert abs(learning_rate(config, step) - real) <= 8 * max(1, power) * math.ulp(real)
+
+
+@pytest.mark.parametrize("shape", ["linear", "polynomial", "cosine", "one-minus-sqrt"])
+def test_on_the_clock_of_the_run_a_decay_starts_at_step_zero(shape):
+    expected = [float(textbook(ScheduleConfig(shape, decay=5), step)) for step in range(2, 7)]
+    assert rates(7, {"decay_clock": "run"}, shape=shape, warmup=2, decay=3)[2:] == pytest.approx(expected)
+
+
+def test_a_rebound_goes_backwards_and_forwards():
+    assert rates(10, {"after_end": "rebound"}, shape="linear", decay=2) == [1, 0.5, 0, 0.5] * 2 + [1, 0.5]
+
+
+def test_an_offset_does_not_move_the_drop_to_zero():
+    assert rates(4, {"after_end": "zero", "decay_offset": 1}, shape="linear", end=0.5, decay=2) == [0.75, 0.5, 0, 0]
+
+
+def test_an_empty_last_phase_stays_empty():
+    assert rates(1, {"decay_extra": 1}, end=0.25) == [0.25]
+    assert rates(3, shape="one-cycle-linear", start=0.5, end=0.25, decay=2, tail=0) == [1, 0.75, 0.25]
+
+
+def test_each_group_is_a_schedule_of_its_own():
+    config = ScheduleConfig(peak=4.0, start=2.0, end=1.0, other_peaks=(2.0,))
+    assert group_configs(config) == [
+        ScheduleConfig(peak=4.0, start=2.0, end=1.0),
+        ScheduleConfig(peak=2.0, start=1.0, end=0.5),
+    ]
+
+
+def test_a_zero_peak_gives_the_other_groups_no_ratio():
+    config = ScheduleConfig(peak=0.0, start=2.0, end=1.0, other_peaks=(2.0,))
+    assert group_configs(config)[1] == ScheduleConfig(peak=2.0)
+
+
+def test_an_unknown_shape_has_no_rate():
+    with pytest.raises(ValueError, match=r"^shape must be one that has a formula"):
+        learning_rate(ScheduleConfig("unknown"), 0)
+
+
+@pytest.mark.parametrize(
+    ("config", "step", "expected"),
+    [
+        ({"warmup": 1}, 0, ("polynomial", 2, 8, 0, 1)),
+        ({"warmup": 5}, 2, ("polynomial", 2, 8, Fraction(2, 5), 5)),
+        ({"stable": 5}, 2, ("polynomial", 8, 8, 0, 1)),
+        ({"shape": "linear"}, 2, ("polynomial", 8, 1, Fraction(2, 3), 3)),
+        ({"shape": "exponential"}, 7, ("exponential", 8, 1, Fraction(7, 3), 3)),
+        ({"shape": "one-cycle-cosine", "tail": 5}, 2, ("cosine", 8, 2, Fraction(2, 3), 3)),
+        ({"shape": "one-cycle-cosine", "tail": 5}, 4, ("cosine", 2, 1, Fraction(1, 5), 5)),
+        ({"shape": "restarts", "cycle_growth": 2}, 4, ("cosine", 8, 1, Fraction(1, 6), 6)),
+        ({"shape": "restarts", "cycles": 1}, 4, ("cosine", 8, 1, 1, 1)),
+        ({"decay": 0}, 4, ("cosine", 8, 1, 1, 1)),
+    ],
+    ids=str,
+)
+def test_a_position_describes_its_whole_phase(config, step, expected):
+    """The suite's tolerance moves along the phase, so it needs more than the rate at this step."""
+    at = locate(ScheduleConfig(**{"start": 2.0, "peak": 8.0, "end": 1.0, "decay": 3} | config), step)
+    assert (at.curve, at.first, at.last, at.progress, at.length) == expected
+
+
+def test_the_position_after_a_drop_to_zero_is_flat():
+    at = locate(ScheduleConfig(end=0.5, decay=2), 3, ScheduleVariant(after_end="zero"))
+    assert (at.curve, at.first, at.last, at.progress) == ("cosine", 0, 0, 1)

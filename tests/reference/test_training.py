@@ -85,3 +85,62 @@ def test_the_average_moves_once_for_each_update():
     for _ in range(6):
         state = feed(state, [np.ones(1)], StepConfig(accumulate=2, average=0.5))
     assert (state.average[0].item(), state.updates, state.micro_batches) == (-2.25, 3, 6)
+
+
+def test_each_element_is_averaged_at_its_own_size_and_does_not_cancel():
+    grads = [[np.array([big, 3 * 2.0**-1000, 3 * 2.0**1000])] for big in (2.0**60, 3.0, -(2.0**60))]
+    assert big_batch(grads)[0].tolist() == [1, 3 * 2.0**-1000, 3 * 2.0**1000]
+
+
+def test_the_ends_of_the_range_set_off_no_numpy_error():
+    with np.errstate(all="raise"):
+        [mean] = big_batch([[np.array([2.0**1023, np.inf])], [np.array([5e-324, -np.inf])]])
+    np.testing.assert_array_equal(mean, [2.0**1022, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: big_batch([[np.ones(1)]], [1, 1]), "^the number of sizes must be 1, not 2"),
+        (lambda: big_batch([[np.ones(1)]], [-1]), "^size must be"),
+        (lambda: big_batch([[np.ones(1)] * 2, [np.ones(1)]]), "shorter"),
+        (lambda: feed(initial_state([np.ones(1)] * 2), [np.ones(1)], StepConfig()), "shorter"),
+    ],
+)
+def test_bad_arguments_are_refused(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+@pytest.mark.parametrize(
+    ("overflow", "batches", "outcomes", "attempts", "weight"),
+    [
+        ("drop-window", [(1, 1), (3, 1), (math.inf, 1), (1, 1)], "waiting updated waiting skipped", 2, -2),
+        ("drop-window", [(0, 0), (0, 0), (1, 1), (5, 3)], "waiting skipped waiting updated", 2, -4),
+        ("drop-micro-batch", [(1, 1), (math.inf, 1), (3, 1)], "waiting skipped updated", 2, -2),
+        ("propagate", [(1, 1), (math.inf, 1)], "waiting updated", 1, -math.inf),
+    ],
+)
+def test_a_skip_is_reported_and_counts_as_an_attempt(overflow, batches, outcomes, attempts, weight):
+    state, config, variant = initial_state([np.zeros(1)]), StepConfig(accumulate=2), StepVariant(overflow=overflow)
+    assert (state.outcome, state.average) == ("waiting", None)
+    for (gradient, size), outcome in zip(batches, outcomes.split(), strict=True):
+        state = feed(state, [np.array([gradient])], config, variant, size)
+        assert state.outcome == outcome
+    assert (state.attempts, state.updates, state.weights[0].item(), state.average) == (attempts, 1, weight, None)
+
+
+def test_a_micro_batch_is_one_example_by_default():
+    config = StepConfig(accumulate=2)
+    state = feed(initial_state([np.zeros(1)]), [np.array([4.0])], config)
+    assert feed(state, [np.zeros(1)], config, size=3).weights[0].item() == -1
+
+
+def test_a_sum_leaves_out_an_uncounted_micro_batch():
+    config, variant = StepConfig(accumulate=2), StepVariant(reduction="sum")
+    state = feed(initial_state([np.zeros(1)]), [np.zeros(1)], config, variant, size=0)
+    assert feed(state, [np.array([3.0])], config, variant).weights[0].item() == -3
+
+
+def test_adamw_adds_eps_to_the_root():
+    assert weights_after([3e-8], optimizer="adamw") == pytest.approx([-3 / (3 + 1)])
