@@ -93,6 +93,6 @@ def any_rank(setting: ScalerSetting) -> Cases:
 @st.composite
 def resume(draw: st.DrawFn, setting: ScalerSetting) -> ScalerCase:
     kinds = (ordinary, hysteresis, configured_floor, configured_ceiling, overflow_fraction)
-    case = draw(st.one_of(kind(setting) for kind in kinds))
+    case = draw(st.one_of([kind(setting) for kind in kinds]))
     cut = draw(st.integers(0, len(case.each_step())))
     return replace(case, history=(*case.history, finite(case.config.growth_interval + 1), overflow()), resume_at=cut)
