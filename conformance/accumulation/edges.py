@@ -13,6 +13,7 @@ Edges = dict[str, TrainCase]
 TWO, THREE = StepConfig(accumulate=2), StepConfig(accumulate=3, rate=0.5)
 CLIPPED, SCHEDULED, AVERAGED = replace(TWO, clip_norm=1.0), replace(TWO, rate_factor=0.5), replace(TWO, average=0.5)
 MOMENTUM, ADAMW = replace(TWO, optimizer="momentum"), replace(TWO, optimizer="adamw", rate=0.25)
+_DECAYING = replace(ADAMW, rate_factor=0.5)
 
 _SIX = history(1, 3, 0.5, 4, 2, 0.25)
 
@@ -54,12 +55,17 @@ def sizes(setting: TrainSetting) -> Edges:
     }
 
 
+def far_sizes(setting: TrainSetting, reach: Reach) -> Edges:
+    return {"as many as there are tokens": TrainCase(TWO, (Micro(4.0, size=40_000), Micro(0.5, size=30_000)))}
+
+
 def short_window(setting: TrainSetting) -> Edges:
     return {
         "one left over": TrainCase(TWO, history(1, 3, 5)),
         "never filled": TrainCase(THREE, history(1, 3)),
         "two left over": TrainCase(THREE, _SIX[:5]),
         "under clipping": TrainCase(CLIPPED, history(0.25, 0.5, 5)),
+        "under a schedule": TrainCase(replace(SCHEDULED, accumulate=3), _SIX[:4]),
     }
 
 
@@ -77,11 +83,17 @@ def long_window(setting: TrainSetting) -> Edges:
 
 
 def half_range(setting: TrainSetting) -> Edges:
-    return {"a sum beyond float16": TrainCase(TWO, history(40000, 40000))}
+    return {
+        "a sum beyond float16": TrainCase(TWO, history(40000, 40000)),
+        "a gradient times its examples": TrainCase(TWO, (Micro(2000.0, size=50), Micro(3000.0, size=2))),
+    }
 
 
 def mixed_dtypes(setting: TrainSetting) -> Edges:
-    return {"windows of two": TrainCase(TWO, _SIX, mixed=True)}
+    return {
+        "windows of two": TrainCase(TWO, _SIX, mixed=True),
+        "values that only float32 holds": TrainCase(TWO, history(0.7, 0.9, 1.1, 1.3), mixed=True),
+    }
 
 
 def clip_once(setting: TrainSetting) -> Edges:
@@ -100,6 +112,7 @@ def schedule_once(setting: TrainSetting) -> Edges:
     return {
         "halving": TrainCase(SCHEDULED, _SIX),
         "windows of three": TrainCase(replace(SCHEDULED, accumulate=3), _SIX),
+        "weight decay follows it": TrainCase(_DECAYING, _SIX, start=1.0),
     }
 
 
@@ -108,7 +121,11 @@ def far_schedule_once(setting: TrainSetting, reach: Reach) -> Edges:
 
 
 def optimizer_once(setting: TrainSetting) -> Edges:
-    return {"AdamW": TrainCase(ADAMW, _SIX, start=1.0), "momentum": TrainCase(MOMENTUM, _SIX)}
+    return {
+        "AdamW": TrainCase(ADAMW, _SIX, start=1.0),
+        "momentum": TrainCase(MOMENTUM, _SIX),
+        "a window of zeros": TrainCase(MOMENTUM, history(1, 3, 0, 0, 2, 1)),
+    }
 
 
 def far_optimizer_once(setting: TrainSetting, reach: Reach) -> Edges:
@@ -116,10 +133,13 @@ def far_optimizer_once(setting: TrainSetting, reach: Reach) -> Edges:
 
 
 def average_once(setting: TrainSetting) -> Edges:
-    return {
+    edges = {
         "three updates": TrainCase(AVERAGED, (Micro(copies=6),)),
         "a slower average": TrainCase(replace(THREE, average=0.875), (*_SIX, *_SIX)),
     }
+    if setting.subject.variant.overflow != "propagate":
+        edges["around a skipped update"] = TrainCase(AVERAGED, history(1, 3, 0.5, 4, OVERFLOW, OVERFLOW, 2, 1))
+    return edges
 
 
 def resume(setting: TrainSetting) -> Edges:
@@ -128,6 +148,9 @@ def resume(setting: TrainSetting) -> Edges:
         "between windows": TrainCase(MOMENTUM, history(1, 3, Micro(0.5, resume=True), 4)),
         "two into a window": TrainCase(THREE, history(1, 3, Micro(0.5, resume=True), 4, 2, 1)),
         "under a schedule": TrainCase(SCHEDULED, history(1, 3, Micro(0.5, resume=True), 4)),
+        "between unequal sizes": TrainCase(TWO, history(Micro(4.0, size=3), Micro(0.5, resume=True), 1, 2)),
+        "under an average": TrainCase(AVERAGED, history(1, 3, 2, 1, Micro(0.5, resume=True), 4)),
+        "a sum that needs more bits": TrainCase(THREE, history(8, 0.03, Micro(0.03, resume=True))),
     }
 
 
@@ -135,4 +158,5 @@ def undisturbed(setting: TrainSetting) -> Edges:
     return {
         "within a window": TrainCase(TWO, history(1, Micro(3.0, interlude=True), 0.5, 4)),
         "between windows": TrainCase(MOMENTUM, history(1, 3, Micro(0.5, interlude=True), 4)),
+        "under an average": TrainCase(AVERAGED, history(1, 3, 2, 1, Micro(0.5, interlude=True), 4)),
     }

@@ -23,7 +23,7 @@ def traits(setting: ClipSetting, case: ClipCase) -> set[str]:
     """The ways in which a case is not ordinary."""
     expected, threshold = expected_of(setting, case), case.config.threshold
     present = [leaf for leaf in case.each_leaf() if not leaf.absent]
-    elements = sum(math.prod(leaf.dense_shape) / leaf.stride for leaf in present)
+    elements = sum(math.prod(leaf.stored_shape) / leaf.stride for leaf in present)
     many_leaves = len(present) > MOST_ORDINARY_LEAVES
     found = {
         "order": case.config.order != 2,

@@ -13,7 +13,8 @@ _MATRIX = Leaf((1.0, -2.0, 0.25, 0.0, 3.0), (3, 4), weights=(0.5, -1.0, 2.0, 0.1
 
 def ordinary(setting: ClipSetting) -> Edges:
     zero_weights = case(1, Leaf((3.0, 4.0), weights=(0.0,)))
-    units = [Leaf((1.0, -2.0, 0.25), shape, seed=1, weights=(0.5, 1.0)) for shape in [(2, 3, 2), (2, 1, 3, 2), (1, 5)]]
+    shapes = [(2, 3, 2), (2, 1, 3, 2), (1, 5), (3, 2, 2, 2)]
+    units = [Leaf((1.0, -2.0, 0.25), shape, seed=1, weights=(0.5, 1.0)) for shape in shapes]
     edges = {
         "two leaves": case(1, (3, -4), _MATRIX),
         "above the threshold": case(1, (3, 4)),
@@ -35,6 +36,8 @@ def ordinary(setting: ClipSetting) -> Edges:
     if setting.dtype == "float32" or setting.profile.name == "deep":
         edges["higher ranks"] = case(0.5, *units)
         edges["a large threshold"] = case(100, (300, -400))
+    if setting.dtype == "float64":
+        edges["a threshold that float32 does not hold"] = case(0.3, (3, 4))
     return edges
 
 
@@ -107,6 +110,8 @@ def far_nonfinite(setting: ClipSetting, reach: Reach) -> Edges:
 def half_range(setting: ClipSetting) -> Edges:
     # A bound on each element that no element can reach is one that a library may refuse.
     beyond = {} if setting.subject.kind == "value" else {"threshold beyond the range": case(1e5, (3, 4))}
+    if setting.subject.kind == "adaptive":
+        beyond["squares of the weights overflow"] = case(2.0**-6, Leaf((30.0, 40.0), weights=(300.0, 400.0)))
     return {
         "squares overflow, below the threshold": case(1000, (300, 400)),
         "squares overflow": case(1, (300, 400)),
@@ -173,11 +178,21 @@ def sparse(setting: ClipSetting) -> Edges:
         "four slices of one row": case(1, Leaf((1.0,), (2, 1), rows=(0, 0, 0, 0))),
         "distinct rows": case(1, Leaf((3.0, -4.0), (3, 2), rows=(2, 0)), (1, 2)),
         "slices that cancel": case(1, Leaf((2.0, -2.0, 0.5, 0.0), (2, 1), rows=(0, 0, 1, 1))),
+        "a row that comes again later": case(1, Leaf((3.0, -4.0), (3, 2), rows=(2, 0, 2)), (1, 2)),
     }
 
 
+def far_sparse(setting: ClipSetting, reach: Reach) -> Edges:
+    last = 2**16 + 2
+    return {"the last of many rows": case(1, Leaf((3.0, -4.0), (last + 1, 1), rows=(last, 2)))}
+
+
 def absent_leaf(setting: ClipSetting) -> Edges:
-    return {"absent first": case(1, Leaf(absent=True), (3, 4)), "absent last": case(1, (3, 4), Leaf(absent=True))}
+    return {
+        "absent first": case(1, Leaf(absent=True), (3, 4)),
+        "absent last": case(1, (3, 4), Leaf(absent=True)),
+        "absent before one of its shape": case(1, Leaf(shape=(2,), weights=(8.0,), absent=True), (3, 4)),
+    }
 
 
 def no_gradient(setting: ClipSetting) -> Edges:

@@ -156,6 +156,7 @@ _RULES = (
         covers("sparse"),
         lacks=lambda subject: None if subject.sparse else "it takes no sparse gradients",
         effort=0.5,
+        far_edges=edges.far_sparse,
     ),
     _ClipRule(
         "CLIP-ABSENT-LEAF",

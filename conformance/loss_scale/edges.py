@@ -12,6 +12,8 @@ Edges = dict[str, ScalerCase]
 
 SHORT = ScalerConfig(1024.0, growth_interval=3)
 UNEVEN = ScalerConfig(1000.0, growth_interval=2, growth_factor=2.7, backoff_factor=0.3)
+_BELOW_ONE = replace(SHORT, initial_scale=1.0, floor=0.25)
+_HIGH = replace(SHORT, initial_scale=2.0**14)
 RANKED_SHAPES = ((), (9, 15), (1,))
 SHARDED_SHAPES = ((5, 3), (1,), (4,))
 
@@ -27,6 +29,8 @@ def update(setting: ScalerSetting) -> Edges:
         "three leaves": ScalerCase(SHORT, (finite(2), Steps(2, -1.0)), shapes),
         "a tiny gradient, then a large one": ScalerCase(SHORT, (Steps(size=2.0**-40), Steps(size=2.0**14))),
         "on a ceiling": ScalerCase(capped, (finite(7),)),
+        "a scale below one": ScalerCase(_BELOW_ONE, (finite(), overflow(), finite(), overflow(), finite())),
+        "finite elements whose sum overflows float16": ScalerCase(_HIGH, (finite(2),), shapes),
     }
 
 
@@ -75,10 +79,13 @@ def backoff(setting: ScalerSetting) -> Edges:
 
 def growth(setting: ScalerSetting) -> Edges:
     interrupted = (finite(2), overflow(), finite(2), overflow(), finite(5))
+    if setting.dtype == "bfloat16":
+        return {"more steps than bfloat16 counts": ScalerCase(replace(SHORT, growth_interval=260), (finite(263),))}
     return {
         "three intervals": ScalerCase(replace(SHORT, initial_scale=8.0), (finite(12),)),
         "an overflow restarts the count": ScalerCase(SHORT, interrupted),
         "another factor": ScalerCase(UNEVEN, (finite(7),)),
+        "to a scale that is no whole number": ScalerCase(replace(UNEVEN, initial_scale=3.0), (finite(7),)),
         "an interval of one": ScalerCase(ScalerConfig(8.0, growth_interval=1), (finite(4),)),
         "up to 2**24": ScalerCase(replace(SHORT, initial_scale=2.0**22), (finite(8),)),
         "zero gradients": ScalerCase(SHORT, (finite(), Steps(4, 0.0), finite(3))),
@@ -146,10 +153,12 @@ def ceiling(setting: ScalerSetting) -> Edges:
 
 def configured_ceiling(setting: ScalerSetting) -> Edges:
     history = (finite(8), overflow(), finite(4))
-    return {
+    edges = {
         name: ScalerCase(ScalerConfig(8.0, growth_interval=1, ceiling=highest), history)
         for name, highest in {"a power of two": 32.0, "between two powers": 40.0, "starting on it": 8.0}.items()
     }
+    lenient = ScalerConfig(8.0, growth_interval=2, hysteresis=2, ceiling=8.0)
+    return edges | {"under hysteresis": ScalerCase(lenient, (overflow(), finite(3), overflow(2)))}
 
 
 def resume(setting: ScalerSetting) -> Edges:
@@ -162,6 +171,7 @@ def resume(setting: ScalerSetting) -> Edges:
         "above a configured floor": ScalerCase(floored, (overflow(3),), resume_at=1),
         "a scale that is no whole number": ScalerCase(replace(UNEVEN, initial_scale=1000.5), history, resume_at=2),
         "a high scale": ScalerCase(replace(SHORT, initial_scale=2.0**20), history, resume_at=4),
+        "a scale below one": ScalerCase(_BELOW_ONE, (overflow(), finite(4)), resume_at=1),
         "before a tolerated overflow": ScalerCase(tolerant, (finite(5), overflow(2)), resume_at=5),
         "after a tolerated overflow": ScalerCase(tolerant, (finite(5), overflow(2)), resume_at=6),
     }
@@ -179,6 +189,7 @@ def overflow_fraction(setting: ScalerSetting) -> Edges:
         "rare, then frequent": ScalerCase(config, (finite(5), overflow(3), finite(), overflow())),
         "exactly the fraction": ScalerCase(config, (finite(3), overflow(), finite(4), overflow())),
         "across growth": ScalerCase(config, (finite(5), overflow(), finite(11), overflow())),
+        "under hysteresis": ScalerCase(replace(config, hysteresis=2), (overflow(), finite(4), overflow(2))),
     }
 
 
@@ -187,7 +198,12 @@ def abort(setting: ScalerSetting) -> Edges:
         config = replace(SHORT, initial_scale=64.0, abort_scale=lowest, floor=floor)
         return ScalerCase(config, (overflow(2), finite(), overflow(6)))
 
-    return {"between two powers": streak(3.0), "a power of two": streak(4.0), "under a floor": streak(3.0, 8.0)}
+    return {
+        "between two powers": streak(3.0),
+        "a power of two": streak(4.0),
+        "under a floor": streak(3.0, 8.0),
+        "just under a floor": streak(5.0, 8.0),
+    }
 
 
 def any_rank(setting: ScalerSetting) -> Edges:

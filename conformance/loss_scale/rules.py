@@ -51,7 +51,7 @@ _RULES = (
         edges.growth,
         strategies.ordinary,
         coverage.ordinary,
-        dtypes=_ONE_DTYPE,
+        dtypes=("bfloat16", "float32"),
         far_edges=edges.far_growth,
     ),
     _ScaleRule(

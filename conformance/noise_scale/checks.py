@@ -4,11 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 from stepspec.adapters import Reading
 from stepspec.conformance.mismatch import Facts, Interval, Mismatch, compare, raised
-from stepspec.conformance.noise_scale.case import NoiseCase, NoiseSetting
+from stepspec.conformance.noise_scale.case import NoiseCase, NoiseSetting, fit, scalars
 from stepspec.conformance.noise_scale.observe import observe, script
 from stepspec.conformance.noise_scale.tolerance import Acceptable, acceptable_readings
 
@@ -20,10 +20,10 @@ FACTS = (
 
 def readings(setting: NoiseSetting, case: NoiseCase, judge_noise: bool = True) -> Iterator[Mismatch]:
     observed, acceptable = observe(setting, case), list(acceptable_readings(setting, case))
-    each_facts = list(_facts(case, acceptable))
+    each_facts, gives_a_scale = list(_facts(case, acceptable)), cache(partial(_gives_a_scale, setting))
     for index, reading in enumerate(observed.each):
         source = partial(script, setting, case, index)
-        window = _Window(index + 1, reading, acceptable[index], each_facts[index], source)
+        window = _Window(index + 1, reading, acceptable[index], each_facts[index], source, gives_a_scale)
         yield from (
             window.without_estimate() if acceptable[index].window.signal is None else window.estimate(judge_noise)
         )
@@ -40,6 +40,12 @@ def unresolved(setting: NoiseSetting, case: NoiseCase) -> Iterator[Mismatch]:
     return readings(setting, case, judge_noise=False)
 
 
+def _gives_a_scale(setting: NoiseSetting) -> bool:
+    """Some meters report only the two terms."""
+    plain = fit(setting, scalars((1, 3)))
+    return plain is not None and any(reading.scale is not None for reading in observe(setting, plain).each)
+
+
 @dataclass(frozen=True)
 class _Window:
     number: int
@@ -47,6 +53,7 @@ class _Window:
     acceptable: Acceptable
     facts: Facts
     script: Callable[[str], list[str]]
+    gives_a_scale: Callable[[], bool]
 
     def estimate(self, judge_noise: bool) -> Iterator[Mismatch]:
         reading, signal, noise, scale = (
@@ -68,7 +75,10 @@ class _Window:
         yield from self._term("signal", Interval(signal.low, max(signal.high, (signal.high - signal.low) / 2)))
         if judge_noise:
             yield from self._term("noise", noise)
-        if scale is not None:
+        if scale is not None and reading.scale is None and self.gives_a_scale():
+            what, source = f"the scale after window {self.number}", partial(self.script, "result.scale")
+            yield Mismatch("no-estimate", what, "nothing", scale, self.facts, source, "observed is not None")
+        elif scale is not None:
             yield from self._term("scale", scale)
         elif signal.high <= 0:
             yield from self._no_scale(may_be_infinite=True)

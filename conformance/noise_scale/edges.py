@@ -39,6 +39,7 @@ def sizes(setting: NoiseSetting) -> Edges:
     return {
         "1, 2 and 3 examples": _one_window(Group((4.0, 0.0), 1), Group((1.0, 3.0), 2), Group((2.0, 1.0), 3)),
         "equal, and more than one": _one_window(Group((1.0, 2.0), 2), Group((3.0, 0.0), 2)),
+        "more in the middle": _one_window(Group((1.0,), 2), Group((4.0,), 5), Group((2.0,), 2)),
         "a group of none": _one_window(Group((1.0,), 2), Group((7.0,), 0), Group((3.0,), 5)),
         "as many as there are tokens": _one_window(Group((1.0,), 70_000), Group((3.0,), 50_000)),
     }
@@ -51,6 +52,7 @@ def replicas(setting: NoiseSetting) -> Edges:
         "more examples on one": NoiseCase(
             NoiseConfig(replicas=2), (tuple(map(Group, [(4.0,), (2.0,), (3.0,), (2.5,)], [1, 5, 2, 3])),)
         ),
+        "smoothed": scalars((1, 3, 1.5, 3), (4, 5, 2, 3), (0.5, 2, 1, 1), decay=0.5, replicas=2),
         "four replicas": scalars((1, 3, 1.5, 4), replicas=4),
     }
 
@@ -59,6 +61,7 @@ def single(setting: NoiseSetting) -> Edges:
     return {
         "between two good windows": scalars((1, 3), (2,), (2, 3), decay=0.5),
         "first": scalars((2,), (1, 3), decay=0.5),
+        "before two good windows": scalars((1, 3), (2,), (2, 3), (4, 5), decay=0.5),
         "twice in a row": scalars((1, 3), (2,), (4,), (2, 3), decay=0.5),
     }
 
@@ -73,6 +76,7 @@ def nonfinite(setting: NoiseSetting) -> Edges:
     return {
         "one overflow": scalars((math.inf, 1), (1, 3), decay=0.5),
         "a NaN between two good windows": scalars((1, 3), (1, math.nan), (2, 3), decay=0.5),
+        "beside enough good groups": scalars((1, 3, 2), (4, math.inf, 5), (2, 3, 1), decay=0.5),
         "twice in a row, in the last leaf": NoiseCase(NoiseConfig(0.5), (good, *spoilt, good)),
     }
 
@@ -90,6 +94,7 @@ def smoothing(setting: NoiseSetting) -> Edges:
     return {
         "three windows": scalars((1, 3), (4, 5), (0.5, 2), decay=0.5),
         "a slow decay": scalars((1, 3), (4, 5), (0.5, 2), decay=0.99),
+        "until the first is forgotten": replace(scalars((1, 3), (4, 5), (0.5, 2), decay=0.5), rounds=4),
         "no smoothing": scalars((1, 3), (4, 5)),
     }
 

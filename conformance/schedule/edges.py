@@ -35,6 +35,8 @@ def ordinary(setting: ScheduleSetting) -> Edges:
         "stairs": small(staircase=True, power=2.0, end=0.0, stable=0),
         "tiny rates, a long warmup": uneven(peak=3e-7, start=1e-8, end=2e-8, warmup=17, decay=3, cycles=None),
         "a large peak, a floor that is reached": small(peak=12.5, end=7.0, factor=0.8, cycles=6),
+        "stairs down to a floor": small(staircase=True, end=0.3),
+        "tiny rates, a long decay": uneven(peak=3e-7, start=1e-8, end=2e-8, decay=47, power=1.0),
         "phases of one step": small(warmup=1, stable=1, decay=1, tail=1, factor=0.9, end=0.0),
     }
 
@@ -44,6 +46,7 @@ def zero_peak(setting: ScheduleSetting) -> Edges:
         "all zero": small(peak=0.0, end=0.0),
         "an end above it": small(peak=0.0),
         "a start above it": small(peak=0.0, start=0.2, end=0.0),
+        "all zero, and longer": small(peak=0.0, end=0.0, decay=18),
     }
 
 
@@ -103,6 +106,8 @@ def integer_literal(setting: ScheduleSetting) -> Edges:
         "a start of 0": small(start=0, peak=0.1, end=0.0),
         "a peak of 1": small(peak=1),
         "an end of 0": small(peak=0.1, end=0),
+        "a peak of 1, and longer": small(peak=1, decay=18),
+        "peaks of 1 and 2": small(peak=1, other_peaks=(2,), end=0.0),
     }
 
 
@@ -111,6 +116,7 @@ def resume(setting: ScheduleSetting) -> Edges:
     edges = {"during the decay": ScheduleCase(config, 7), "during the warmup": ScheduleCase(config, 2)}
     if not setting.mode.compiled:
         edges["in a later cycle"] = replace(small(decay=2, cycle_growth=2), resume_at=7)
+        edges["after a long stable phase"] = replace(small(stable=6), resume_at=9)
         edges["past the end"] = replace(small(), resume_at=11)
         edges["on a stair"] = replace(small(decay=2, staircase=True), resume_at=4)
         edges |= {f"after {cut} updates": ScheduleCase(config, cut) for cut in (0, 3, 4)}

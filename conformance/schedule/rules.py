@@ -95,7 +95,7 @@ _RULES = (
         checks.integer_literal,
         edges.integer_literal,
         strategies.integer_literal,
-        covers("integer"),
+        covers("integer", allowed=("groups",)),
         _lacks_a_formula,
         effort=0.15,
     ),

@@ -52,7 +52,8 @@ def acceptable_near_jump(setting: ScheduleSetting, config: ScheduleConfig, step:
     before, after = locate(config, earlier, setting.subject.variant), locate(config, later, setting.subject.variant)
     if config.shape == "exponential":
         return exact.hull(acceptable_rate(setting, config, earlier), acceptable_rate(setting, config, later))
-    if after.progress * after.length - before.progress * before.length == later - earlier:
+    all_over = before == after
+    if all_over or after.progress * after.length - before.progress * before.length == later - earlier:
         return exact
     slack = max(config.peak, config.end) * VALUE_ROUNDINGS * _unit_roundoff(setting)
     return exact.hull(Interval.around(after.first, slack), Interval.around(after.last, slack))

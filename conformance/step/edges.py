@@ -6,11 +6,11 @@ from dataclasses import replace
 from stepspec.adapters import StepConfig
 from stepspec.conformance.reach import Reach
 from stepspec.conformance.training import far
-from stepspec.conformance.training.case import OVERFLOW, Micro, TrainCase, TrainSetting, history
+from stepspec.conformance.training.case import OVERFLOW, USUAL_SCALE, Micro, TrainCase, TrainSetting, history
 
 Edges = dict[str, TrainCase]
 
-SCALED = StepConfig(loss_scale=1024.0)
+SCALED = StepConfig(loss_scale=USUAL_SCALE)
 GROWING = replace(SCALED, growth_interval=2)
 ACCUMULATING, CLIPPED, SCHEDULED = (
     replace(SCALED, accumulate=2),
@@ -18,7 +18,7 @@ ACCUMULATING, CLIPPED, SCHEDULED = (
     replace(SCALED, rate_factor=0.5),
 )
 MOMENTUM, ADAMW = replace(SCALED, optimizer="momentum"), replace(SCALED, optimizer="adamw", rate=0.25)
-SHARED = StepConfig(loss_scale=1024.0, optimizers=2)
+SHARED = StepConfig(loss_scale=USUAL_SCALE, optimizers=2)
 FROZEN = replace(ADAMW, rate=0.0)
 EVERYTHING = replace(ADAMW, accumulate=2, rate_factor=0.5, clip_norm=1.0)
 
@@ -33,6 +33,9 @@ def update(setting: TrainSetting) -> Edges:
         "momentum": TrainCase(MOMENTUM, _CLEAN),
         "AdamW": TrainCase(ADAMW, _CLEAN, start=1.0),
         "the other sign": TrainCase(GROWING, history(-1, -3, -0.5)),
+        "growth within a window": TrainCase(replace(GROWING, accumulate=3), (*_CLEAN, *_CLEAN[:3])),
+        "a scale below one": TrainCase(replace(SCALED, loss_scale=0.25), _CLEAN[:2]),
+        "a gradient of zeros": TrainCase(MOMENTUM, history(1, 0, 2)),
     }
 
 
@@ -47,6 +50,7 @@ def clip_unscaled(setting: TrainSetting) -> Edges:
         "through growth": TrainCase(replace(CLIPPED, growth_interval=2), history(4, 3, 1, 1, 1, 2)),
         "another threshold and rate": TrainCase(replace(SCALED, clip_norm=2.5, rate=0.5), _CLEAN),
         "before the momentum": TrainCase(replace(CLIPPED, optimizer="momentum"), _CLEAN),
+        "a scaled norm beyond float16": TrainCase(replace(CLIPPED, loss_scale=4096.0), history(14)),
     }
 
 
@@ -90,7 +94,12 @@ def far_overflow_in_window(setting: TrainSetting, reach: Reach) -> Edges:
 
 
 def skips(setting: TrainSetting) -> Edges:
-    return {"three skips": TrainCase(SCALED, _SKIPS), "accumulating": TrainCase(ACCUMULATING, _SKIPS)}
+    return {
+        "three skips": TrainCase(SCALED, _SKIPS),
+        "accumulating": TrainCase(ACCUMULATING, _SKIPS),
+        "an update that moves nothing": TrainCase(SCALED, history(1, 0, OVERFLOW, 0, 2)),
+        "a short last window": TrainCase(ACCUMULATING, history(OVERFLOW, 1, 3, 0.5, 2)),
+    }
 
 
 def far_skips(setting: TrainSetting, reach: Reach) -> Edges:
@@ -110,8 +119,8 @@ def far_schedule(setting: TrainSetting, reach: Reach) -> Edges:
 
 def shared_scaler(setting: TrainSetting) -> Edges:
     return {
-        f"the {name} overflows": TrainCase(SHARED, history(1, replace(OVERFLOW, position=position), 3))
-        for name, position in (("first", 0), ("second", 2))
+        name: TrainCase(SHARED, history(1, replace(OVERFLOW, position=position), 3))
+        for name, position in {"the first overflows": 0, "the second overflows": 2, "both overflow": None}.items()
     }
 
 
@@ -128,6 +137,7 @@ def resume(setting: TrainSetting) -> Edges:
             EVERYTHING, history(1, 3, OVERFLOW, OVERFLOW, Micro(0.5, resume=True), 0.25, 2, 1), start=1.0
         ),
         "within a window": TrainCase(EVERYTHING, history(1, 3, 0.25, Micro(0.5, resume=True), 2, 1), start=1.0),
+        "after an overflow in its window": TrainCase(EVERYTHING, history(OVERFLOW, Micro(resume=True), 3, 1, 2, 1)),
     }
 
 
@@ -154,4 +164,8 @@ def small_updates(setting: TrainSetting, count: int = 24, resume_at: int | None 
 
 
 def masters(setting: TrainSetting) -> Edges:
-    return {"small updates": small_updates(setting), "saved between them": small_updates(setting, 8, resume_at=3)}
+    edges = {"small updates": small_updates(setting), "saved between them": small_updates(setting, 8, resume_at=3)}
+    if not setting.profile.brief:
+        long = small_updates(setting, 800)
+        edges["hundreds of tiny updates"] = replace(long, config=replace(long.config, rate=long.config.rate / 40))
+    return edges

@@ -30,7 +30,7 @@ from stepspec.reference.formats import DType
 _HALVES: tuple[DType, ...] = ("float16", "bfloat16")
 _StepRule = partial(Rule[TrainingSubject, TrainCase], dtypes=("float32", *_HALVES), effort=0.5)
 _overflowing = partial(over, traits=("overflow",))
-_SKIPPING = covers("overflow", allowed=("accumulates",))
+_SKIPPING = covers("overflow", allowed=("accumulates", "short-window"))
 
 
 def _needs_report(name: str, feature: str) -> Callable[[TrainingSubject], str | None]:

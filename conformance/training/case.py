@@ -18,8 +18,9 @@ TrainSetting: TypeAlias = Setting[TrainingSubject]
 
 # A case's gradients are multiples of this, all of one sign, so that no sum of them cancels.
 PATTERN = (0.75, -1.0, 0.5)
-# Low enough that no history grows it to where a float16 gradient overflows.
-HIGHEST_FLOAT16_SCALE = 64.0
+USUAL_SCALE = 1024.0
+# In place of that, low enough that no history grows it to where a float16 gradient overflows.
+USUAL_FLOAT16_SCALE = 64.0
 _TWO_LEAVES = Layout()
 _FLAG_WORDS = {
     "resume": "save and restore", "zero_weights": "zero the weights", "interlude": "evaluate and save",
@@ -31,13 +32,13 @@ _FLAG_WORDS = {
 class Micro:
     """`copies` micro-batches of `size` examples, whose gradient is `times` the pattern, with `poison` at `position`.
 
-    The flags are as in `Batch`.
+    With no position it is everywhere. The flags are as in `Batch`.
     """
 
     times: float = 1.0
     size: int = 1
     poison: float | None = None
-    position: int = 0
+    position: int | None = 0
     copies: int = 1
     resume: bool = False
     zero_weights: bool = False
@@ -57,7 +58,7 @@ class Micro:
         """The gradient of a model of `size` elements."""
         values: Array = (0.0 if self.absent else self.times) * np.tile(PATTERN, -(-size // len(PATTERN)))[:size]
         if self.poison is not None:
-            values[self.position % values.size] = self.poison
+            values[slice(None) if self.position is None else self.position % values.size] = self.poison
         return values
 
 
@@ -100,8 +101,8 @@ def fit(setting: TrainSetting, case: TrainCase) -> TrainCase | None:
     optimizers = setting.subject.domain.choices.get("optimizer", ["sgd"])
     if case.config.optimizer == "sgd" and "sgd" not in optimizers:
         case = replace(case, config=replace(case.config, optimizer=optimizers[0]))  # type: ignore[arg-type]
-    if setting.dtype == "float16" and (case.config.loss_scale or 0) > HIGHEST_FLOAT16_SCALE:
-        case = replace(case, config=replace(case.config, loss_scale=HIGHEST_FLOAT16_SCALE))
+    if setting.dtype == "float16" and case.config.loss_scale == USUAL_SCALE:
+        case = replace(case, config=replace(case.config, loss_scale=USUAL_FLOAT16_SCALE))
     fitted: TrainCase | None = fit_config(setting, case)
     return fitted
 
@@ -117,5 +118,6 @@ def describe(case: TrainCase) -> list[str]:
 def _describe_micro(micro: Micro) -> str:
     words = [f"({_FLAG_WORDS[flag]})" for flag in micro.flags] + [f"{micro.copies} times"] * (micro.copies > 1)
     if not micro.absent:
-        words.append(number(micro.times) if micro.poison is None else f"{micro.poison} at index {micro.position}")
+        place = "everywhere" if micro.position is None else f"at index {micro.position}"
+        words.append(number(micro.times) if micro.poison is None else f"{micro.poison} {place}")
     return " ".join(words + [f"of {micro.size} examples"] * (micro.size != 1))

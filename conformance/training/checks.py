@@ -36,6 +36,11 @@ class _Moment:
             what, acceptable = f"element {at} of the {name}", Interval.around(centre[at], slack[at])
             yield from self.number(what, observed[at], acceptable, element_source(name, at, self.case.layout))
 
+    def average(self, centre: Array, slack: Array) -> Iterator[Mismatch]:
+        if self.seen.average is None:
+            raise AdapterError("the subject takes `average`, but its Progress has none")
+        return self.array("average", self.seen.average, centre, slack)
+
     def number(self, what: str, observed: float, acceptable: Interval, source: str) -> Iterator[Mismatch]:
         if not acceptable.holds(observed):
             details = _facts(self.case, self.index), partial(script, self.setting, self.case, self.index, source)
@@ -71,11 +76,7 @@ def average(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
     def compare_average(moment: _Moment) -> Iterator[Mismatch]:
         state = moment.expected.state
         if state.outcome == "updated" and state.average is not None:
-            if moment.seen.average is None:
-                raise AdapterError("the subject takes `average`, but its Progress has none")
-            yield from moment.array(
-                "average", moment.seen.average, np.concatenate(state.average), state.updates * moment.expected.slack
-            )
+            yield from moment.average(np.concatenate(state.average), state.updates * moment.expected.slack)
 
     return _follow(setting, case, compare_average)
 
@@ -91,7 +92,14 @@ def masters(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
 
 def resume(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
     whole = observe(setting, replace(case, history=tuple(replace(micro, resume=False) for micro in case.history)))
-    return _follow(setting, case, lambda moment: _as_in(whole, moment.index, moment, exactly=True))
+
+    def compare_runs(moment: _Moment) -> Iterator[Mismatch]:
+        yield from _as_in(whole, moment.index, moment, exactly=True)
+        for seen in whole.each[moment.index :][:1]:
+            if moment.expected.state.outcome == "updated" and seen.average is not None:
+                yield from moment.average(seen.average, np.zeros_like(seen.average))
+
+    return _follow(setting, case, compare_runs)
 
 
 def no_trace(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:

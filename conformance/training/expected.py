@@ -56,7 +56,10 @@ def master_slack(setting: TrainSetting, case: TrainCase, state: reference.StepSt
 
 
 def _slack(setting: TrainSetting, case: TrainCase, change: Array, weights: Array) -> Array:
-    unit, working, count = setting.format.unit_roundoff, FLOAT32.unit_roundoff, case.config.accumulate
+    working, count = FLOAT32.unit_roundoff, case.config.accumulate
+    unit: float | Array = setting.format.unit_roundoff
+    if case.mixed:
+        unit = np.where(np.arange(change.size) < change.size - case.layout.last, unit, working)
     relative = (min(count, MOST_ORDINARY_MICRO_BATCHES) + STORED_ROUNDINGS) * unit + (
         count + WORKING_ROUNDINGS
     ) * working

@@ -8,7 +8,7 @@ import numpy as np
 from stepspec.adapters import Batch, Progress, Tensor
 from stepspec.conformance.errors import AdapterError
 from stepspec.conformance.reach import Layout
-from stepspec.conformance.repro.literals import LONGEST_LITERAL, array_literal, split_source, with_element
+from stepspec.conformance.repro.literals import LONGEST_LITERAL, array_literal, list_literal, split_source, with_element
 from stepspec.conformance.setting import LibraryRaised, expect_type
 from stepspec.conformance.training.case import PATTERN, Micro, TrainCase, TrainSetting
 from stepspec.reference.clipping import dense
@@ -89,8 +89,10 @@ def _flat(setting: TrainSetting, case: TrainCase, leaves: Sequence[Tensor]) -> A
 
 def _batch_source(setting: TrainSetting, case: TrainCase, micro: Micro) -> str:
     vector = f"{micro.times} * np.resize({list(PATTERN)}, {case.layout.size})"
-    if micro.poison is not None:
+    if micro.poison is not None and micro.position is not None:
         vector = with_element(vector, (case.layout.size,), micro.position, micro.poison)
+    elif micro.poison is not None:
+        vector = f"np.full({case.layout.size}, {list_literal(micro.poison)})"
     grads = _leaves_source(setting, case, case.gradient(micro, setting.dtype), vector)
     options = [f"size={micro.size}"] * (micro.size != 1) + [f"{flag}=True" for flag in micro.flags]
     batch = f"Batch({', '.join([grads, *options])})"
