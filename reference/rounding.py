@@ -14,7 +14,7 @@ def round_to(values: ArrayLike, dtype: str | np.dtype[Any]) -> Array:
     exact = np.asarray(values, dtype=np.float64)
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
         if target is BFLOAT16:
-            # ml_dtypes rounds through float32, which is twice: hand it a value that is already bfloat16.
+            # Older ml_dtypes rounds through float32, which is twice: hand it a value that is already bfloat16.
             spacing = np.maximum(np.frexp(exact)[1], target.min_exponent + 1) - target.precision
             exact = np.asarray(np.ldexp(np.rint(np.ldexp(exact, -spacing)), spacing))
         return exact.astype(target.numpy)

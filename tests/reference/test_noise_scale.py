@@ -139,6 +139,10 @@ def test_a_ratio_beyond_float64_is_infinite():
     assert read(Smoother(1e-300, 1e300, 1.0)) == Estimate("ok", 1e-300, 1e300, math.inf, 0)
 
 
+def test_a_new_window_and_a_new_smoother_hold_nothing():
+    assert (Window().examples, Window().groups, Smoother()) == (0, 0, Smoother(0.0, 0.0, 0.0))
+
+
 def test_the_harmonic_estimator_is_the_two_point_form():
     small, big, small_size, big_size = Fraction(6**2 + 2**2, 2), 3**2, Fraction(3, 2), 4
     signal = (big_size * big - small_size * small) / (big_size - small_size)

@@ -121,3 +121,7 @@ def test_slices_must_fit_their_indices():
 )
 def test_a_schedule_ends_after_all_its_phases(shape, config, total):
     assert ScheduleConfig(shape, **{"warmup": 1000, "stable": 100, "decay": 10} | config).total == total
+
+
+def test_the_default_scaler_doubles_every_2000_steps_from_2_to_the_16():
+    assert ScalerConfig() == ScalerConfig(2.0**16, growth_interval=2000, growth_factor=2.0, backoff_factor=0.5)

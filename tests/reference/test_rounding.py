@@ -1,5 +1,7 @@
 import itertools
 import math
+import subprocess
+import sys
 from fractions import Fraction
 
 import ml_dtypes
@@ -76,3 +78,11 @@ def test_leaving_the_range_sets_off_no_numpy_error(dtype):
         rounded = round_to([1e300, -1e300, 1e-300, signalling_nan], dtype)
     with np.errstate(invalid="ignore"):
         np.testing.assert_array_equal(rounded.astype(np.float64), [np.inf, -np.inf, 0, np.nan])
+
+
+def test_bfloat16_needs_no_earlier_import_of_ml_dtypes():
+    code = "from stepspec.reference.formats import BFLOAT16; print(BFLOAT16.numpy)"
+    assert (
+        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False).stdout.strip()
+        == "bfloat16"
+    )

@@ -19,6 +19,11 @@ def test_zero_adds_nothing_to_a_number_below_float64():
     assert ((tiny + Wide.of(0.0)) / tiny).times(1.0) == 1
 
 
+def test_zero_times_infinity_sets_off_no_numpy_error():
+    with np.errstate(all="raise"):
+        assert np.isnan(Wide.of(0.0).times(math.inf))
+
+
 def test_a_narrow_number_is_widened():
     assert (Wide.of(np.float16(1)) / Wide.of(np.float16(3))).times(1.0).item() == 1 / 3
 
