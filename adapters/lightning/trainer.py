@@ -99,6 +99,11 @@ class Watch(pl.Callback):  # type: ignore[name-defined, misc]
         if module.batches[int(index)].interlude:
             trainer.save_checkpoint(self.checkpoint)
 
+    def on_train_epoch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
+        # Once training has ended, the model holds the average.
+        if self.averaging:
+            trainer.save_checkpoint(self.checkpoint)
+
     def on_train_batch_end(self, trainer: Any, module: Any, *_: Any, **__: Any) -> None:
         scale, average = self.scaler and self.scaler.get_scale(), None
         if self.averaging:
@@ -144,7 +149,7 @@ def fit(kind: Any, config: StepConfig, weights: list[Tensor], batches: list[Batc
                 trainer = trainer_for(config, module, watch, epoch)
                 with visible_garbage(), fused_clipping_may_be_refused():
                     fit_from(watch.checkpoint if first else None, trainer, module, data)
-                if last < len(batches):
+                if last < len(batches) and not watch.averaging:
                     trainer.save_checkpoint(watch.checkpoint)
         finally:
             yield from watch.progress

@@ -52,11 +52,12 @@ class Model(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, weights: list[Tensor]):
         super().__init__()
         # Its own parameters and no child's, since ZeRO-3 gathers them for the module that is called.
-        self.first, self.second = map(torch.nn.Parameter, copies_of(weights))
+        for index, weight in enumerate(copies_of(weights)):
+            self.register_parameter(f"leaf{index}", torch.nn.Parameter(weight))
 
     @property
     def weights(self) -> list[Tensor]:
-        return [self.first, self.second]
+        return list(self.parameters(recurse=False))
 
     def forward(self, grads: list[Tensor]) -> Tensor:
         return loss_of(self.weights, grads)

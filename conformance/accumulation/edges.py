@@ -14,6 +14,8 @@ TWO, THREE = StepConfig(accumulate=2), StepConfig(accumulate=3, rate=0.5)
 CLIPPED, SCHEDULED, AVERAGED = replace(TWO, clip_norm=1.0), replace(TWO, rate_factor=0.5), replace(TWO, average=0.5)
 MOMENTUM, ADAMW = replace(TWO, optimizer="momentum"), replace(TWO, optimizer="adamw", rate=0.25)
 _DECAYING = replace(ADAMW, rate_factor=0.5)
+_ALL_AT_ONCE = StepConfig(rate=0.25, rate_factor=0.5, clip_norm=2.5, average=0.5)
+COMBINED = {"every setting": _ALL_AT_ONCE, "every setting with AdamW": replace(_ALL_AT_ONCE, optimizer="adamw")}
 
 _SIX = history(1, 3, 0.5, 4, 2, 0.25)
 
@@ -30,7 +32,7 @@ def far_big_batch(setting: TrainSetting, reach: Reach) -> Edges:
     window = (Micro(1.0, copies=258), Micro(9.0, copies=2))
     edges = {
         "windows of seven": TrainCase(StepConfig(accumulate=7, rate=0.003), (*_SIX, *_SIX, *history(5, 1))),
-        "a window of hundreds": TrainCase(StepConfig(accumulate=260), window),
+        "a window of hundreds": TrainCase(StepConfig(accumulate=260), window * 2),
     }
     return edges | far.models(reach, TWO, _SIX[:4]) | far.long_run(reach.steps, TWO, _SIX)
 
@@ -100,6 +102,7 @@ def clip_once(setting: TrainSetting) -> Edges:
     return {
         "one large, one small": TrainCase(CLIPPED, history(4, 0.25, 1, 0.125)),
         "another threshold and rate": TrainCase(replace(THREE, clip_norm=2.5), _SIX),
+        "just above the threshold": TrainCase(CLIPPED, history(0.75, 0.75, -0.75, -0.75)),
         "before the momentum": TrainCase(replace(CLIPPED, optimizer="momentum"), _SIX),
     }
 
@@ -136,6 +139,7 @@ def average_once(setting: TrainSetting) -> Edges:
     edges = {
         "three updates": TrainCase(AVERAGED, (Micro(copies=6),)),
         "a slower average": TrainCase(replace(THREE, average=0.875), (*_SIX, *_SIX)),
+        "a decay of zero": TrainCase(replace(TWO, average=0.0), _SIX),
     }
     if setting.subject.variant.overflow != "propagate":
         edges["around a skipped update"] = TrainCase(AVERAGED, history(1, 3, 0.5, 4, OVERFLOW, OVERFLOW, 2, 1))
@@ -143,6 +147,7 @@ def average_once(setting: TrainSetting) -> Edges:
 
 
 def resume(setting: TrainSetting) -> Edges:
+    again = Micro(0.3, resume=True)
     return {
         "within a window": TrainCase(MOMENTUM, history(1, 3, 0.5, Micro(4.0, resume=True), 2, 1)),
         "between windows": TrainCase(MOMENTUM, history(1, 3, Micro(0.5, resume=True), 4)),
@@ -150,7 +155,7 @@ def resume(setting: TrainSetting) -> Edges:
         "under a schedule": TrainCase(SCHEDULED, history(1, 3, Micro(0.5, resume=True), 4)),
         "between unequal sizes": TrainCase(TWO, history(Micro(4.0, size=3), Micro(0.5, resume=True), 1, 2)),
         "under an average": TrainCase(AVERAGED, history(1, 3, 2, 1, Micro(0.5, resume=True), 4)),
-        "a sum that needs more bits": TrainCase(THREE, history(8, 0.03, Micro(0.03, resume=True))),
+        "a sum that needs more bits": TrainCase(THREE, history(1.7, 0.33, again, 1.1, 3.3, again)),
     }
 
 

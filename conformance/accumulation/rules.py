@@ -8,7 +8,7 @@ from stepspec.adapters import StepConfig, TrainingSubject
 from stepspec.conformance.accumulation import edges
 from stepspec.conformance.accumulation.edges import ADAMW, AVERAGED, CLIPPED, MOMENTUM, SCHEDULED, THREE, TWO
 from stepspec.conformance.rule import Area, Rule, lacks_sizes, needs
-from stepspec.conformance.training import checks
+from stepspec.conformance.training import checks, combined
 from stepspec.conformance.training.case import Micro, TrainCase, describe, fit
 from stepspec.conformance.training.coverage import covers, lacks_resume
 from stepspec.conformance.training.strategies import over
@@ -124,7 +124,7 @@ _RULES = (
         over(MOMENTUM, THREE, traits=("resume",)),
         _accumulating("resume", allowed=("stateful", "schedule", "sizes", "average")),
         lacks_resume,
-        dtypes=("bfloat16", "float32"),
+        dtypes=("float16", "bfloat16", "float32"),
         effort=0.2,
     ),
     _Float32(
@@ -134,6 +134,14 @@ _RULES = (
         over(MOMENTUM, THREE, traits=("interlude",)),
         _accumulating("interlude", allowed=("stateful", "average")),
         lambda subject: None if subject.takes_interludes else "it does nothing else between micro-batches",
+        effort=0.2,
+    ),
+    _Float32(
+        "ACC-COMBINED",
+        combined.check,
+        combined.edges(edges.COMBINED),
+        combined.strategy(edges.COMBINED),
+        combined.covers,
         effort=0.2,
     ),
 )

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from stepspec.adapters import ClipConfig
 from stepspec.conformance.clipping.case import ClipCase, ClipSetting, Leaf, case
 from stepspec.conformance.reach import Reach
 
@@ -12,7 +13,7 @@ _MATRIX = Leaf((1.0, -2.0, 0.25, 0.0, 3.0), (3, 4), weights=(0.5, -1.0, 2.0, 0.1
 
 
 def ordinary(setting: ClipSetting) -> Edges:
-    zero_weights = case(1, Leaf((3.0, 4.0), weights=(0.0,)))
+    floored = ClipConfig(weight_floor=0.25)
     shapes = [(2, 3, 2), (2, 1, 3, 2), (1, 5), (3, 2, 2, 2)]
     units = [Leaf((1.0, -2.0, 0.25), shape, seed=1, weights=(0.5, 1.0)) for shape in shapes]
     edges = {
@@ -23,7 +24,7 @@ def ordinary(setting: ClipSetting) -> Edges:
         "just above the threshold": case(1, (0.125, 1.0625)),
         "large last element": case(1, (0.125, 0.125), replace(_MATRIX, values=(0.125,), spike=(-1, -16.0))),
         "threshold other than one": case(3, (-6, -8), _MATRIX),
-        "zero weights": replace(zero_weights, config=replace(zero_weights.config, weight_floor=0.25)),
+        "zero weights": ClipCase(floored, (Leaf((3.0, 4.0), weights=(0.0,)),)),
         "tiny against eps": case(2.0**-20, (3 * 2.0**-20, 4 * 2.0**-20)),
         "a hair above the threshold": case(1, (0, 1 + 2.0**-11)),
         "far above the threshold": case(1, (3e7, -4e7)),
@@ -36,6 +37,9 @@ def ordinary(setting: ClipSetting) -> Edges:
     if setting.dtype == "float32" or setting.profile.name == "deep":
         edges["higher ranks"] = case(0.5, *units)
         edges["a large threshold"] = case(100, (300, -400))
+    if setting.subject.kind == "adaptive":
+        edges["weights under their floor"] = ClipCase(floored, (Leaf((3.0, 4.0), weights=(0.0625,)),))
+        edges["rank five"] = case(0.5, replace(units[0], shape=(2, 2, 1, 3, 2)))
     if setting.dtype == "float64":
         edges["a threshold that float32 does not hold"] = case(0.3, (3, 4))
     return edges
@@ -64,6 +68,8 @@ def norm_order(setting: ClipSetting) -> Edges:
     for order in orders[:2]:
         edges[f"order {order:g}, a matrix"] = case(1, (0.5, -0.25), _MATRIX, order=order)
         edges[f"order {order:g}, below the threshold"] = case(1, (0.25, -0.125), (0.125, 0, -0.25), order=order)
+    edges["above the threshold in order 1 alone"] = case(1, (0.625, -0.625), (0.125, 0, 0), order=1.0)
+    edges["below the threshold in order inf alone"] = case(1, (0.875, -0.875), (0.125, 0, 0), order=math.inf)
     return edges
 
 

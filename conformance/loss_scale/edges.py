@@ -30,6 +30,7 @@ def update(setting: ScalerSetting) -> Edges:
         "a tiny gradient, then a large one": ScalerCase(SHORT, (Steps(size=2.0**-40), Steps(size=2.0**14))),
         "on a ceiling": ScalerCase(capped, (finite(7),)),
         "a scale below one": ScalerCase(_BELOW_ONE, (finite(), overflow(), finite(), overflow(), finite())),
+        "a tiny scale": ScalerCase(replace(SHORT, initial_scale=2.0**-20, floor=2.0**-20), (Steps(2, 2.0**10),)),
         "finite elements whose sum overflows float16": ScalerCase(_HIGH, (finite(2),), shapes),
     }
 
@@ -158,7 +159,9 @@ def configured_ceiling(setting: ScalerSetting) -> Edges:
         for name, highest in {"a power of two": 32.0, "between two powers": 40.0, "starting on it": 8.0}.items()
     }
     lenient = ScalerConfig(8.0, growth_interval=2, hysteresis=2, ceiling=8.0)
-    return edges | {"under hysteresis": ScalerCase(lenient, (overflow(), finite(3), overflow(2)))}
+    edges["under hysteresis"] = ScalerCase(lenient, (overflow(), finite(3), overflow(2)))
+    edges["a high one"] = ScalerCase(ScalerConfig(2.0**23, growth_interval=1, ceiling=2.0**28), history)
+    return edges
 
 
 def resume(setting: ScalerSetting) -> Edges:
@@ -174,6 +177,9 @@ def resume(setting: ScalerSetting) -> Edges:
         "a scale below one": ScalerCase(_BELOW_ONE, (overflow(), finite(4)), resume_at=1),
         "before a tolerated overflow": ScalerCase(tolerant, (finite(5), overflow(2)), resume_at=5),
         "after a tolerated overflow": ScalerCase(tolerant, (finite(5), overflow(2)), resume_at=6),
+        "a tolerated overflow, then growth": ScalerCase(
+            tolerant, (finite(5), overflow(), finite(10), overflow()), resume_at=13
+        ),
     }
 
 
@@ -190,6 +196,8 @@ def overflow_fraction(setting: ScalerSetting) -> Edges:
         "exactly the fraction": ScalerCase(config, (finite(3), overflow(), finite(4), overflow())),
         "across growth": ScalerCase(config, (finite(5), overflow(), finite(11), overflow())),
         "under hysteresis": ScalerCase(replace(config, hysteresis=2), (overflow(), finite(4), overflow(2))),
+        "a rare one under hysteresis": ScalerCase(replace(config, hysteresis=2), (finite(5), overflow(2))),
+        "a small fraction": ScalerCase(ScalerConfig(1024.0, overflow_fraction=2.0**-8), (finite(300), overflow(2))),
     }
 
 

@@ -25,6 +25,7 @@ def estimate(setting: NoiseSetting) -> Edges:
             Group((4.0, 0.0, 1.0, 1.0)), Group((1.0, 3.0, 1.0, 2.0)), Group((2.0, 1.0, 1.0, -1.0))
         ),
         "negative numbers": scalars((-1, -3)),
+        "a group of zeros": scalars((0, 4, 5)),
         "little noise": scalars((4, 4.125)),
         "eight groups": scalars((1, 3, 2, 2.5, -0.5, 1.5, 2, 4)),
     }
@@ -101,7 +102,8 @@ def smoothing(setting: NoiseSetting) -> Edges:
 
 def far_smoothing(setting: NoiseSetting, reach: Reach) -> Edges:
     three = scalars((1, 3), (4, 5), (0.5, 2), decay=0.999)
-    return {"hundreds of windows": replace(three, rounds=reach.steps // 3)}
+    shifting = scalars(*[(1, 3)] * 100, *[(4, 5)] * 100, decay=0.9999)
+    return {"hundreds of windows": replace(three, rounds=reach.steps // 3), "a very slow decay": shifting}
 
 
 def changing_length(setting: NoiseSetting) -> Edges:

@@ -138,7 +138,8 @@ def _with_a_formula(shape: Shape) -> Shape:
 def _steps_far_on(setting: ScheduleSetting, config: ScheduleConfig) -> list[int]:
     """Many periods into a schedule that has no end, if they are cheap to reach."""
     end, last = horizon(config), LONGEST_RUN if setting.subject.seeks else _LAST_STEP_FAR_ON
-    return [step for step in (4 * end + 1, 16 * end + 3) if config.total is None and step <= last]
+    steps = (4 * end + 1, 16 * end + 3, 1100 * end + 1, 1100 * end + 4, LONGEST_RUN)
+    return [step for step in steps if config.total is None and step <= last]
 
 
 def _steps_past_end(setting: ScheduleSetting, config: ScheduleConfig) -> list[int]:

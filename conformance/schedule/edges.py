@@ -36,7 +36,9 @@ def ordinary(setting: ScheduleSetting) -> Edges:
         "tiny rates, a long warmup": uneven(peak=3e-7, start=1e-8, end=2e-8, warmup=17, decay=3, cycles=None),
         "a large peak, a floor that is reached": small(peak=12.5, end=7.0, factor=0.8, cycles=6),
         "stairs down to a floor": small(staircase=True, end=0.3),
-        "tiny rates, a long decay": uneven(peak=3e-7, start=1e-8, end=2e-8, decay=47, power=1.0),
+        "tiny rates, a long decay": uneven(peak=3e-8, start=1e-9, end=2e-9, decay=47, power=1.0),
+        "small, with another power": small(power=2.0),
+        "a factor of one": small(factor=1.0),
         "phases of one step": small(warmup=1, stable=1, decay=1, tail=1, factor=0.9, end=0.0),
     }
 
@@ -108,6 +110,7 @@ def integer_literal(setting: ScheduleSetting) -> Edges:
         "an end of 0": small(peak=0.1, end=0),
         "a peak of 1, and longer": small(peak=1, decay=18),
         "peaks of 1 and 2": small(peak=1, other_peaks=(2,), end=0.0),
+        "peaks of 1 and 0.5": small(peak=1, other_peaks=(0.5,), end=0.0),
     }
 
 
@@ -120,6 +123,8 @@ def resume(setting: ScheduleSetting) -> Edges:
         edges["past the end"] = replace(small(), resume_at=11)
         edges["on a stair"] = replace(small(decay=2, staircase=True), resume_at=4)
         edges |= {f"after {cut} updates": ScheduleCase(config, cut) for cut in (0, 3, 4)}
+    if setting.dtype == "bfloat16":
+        edges["at a step that bfloat16 does not hold"] = replace(uneven(warmup=250, decay=12), resume_at=257)
     return edges
 
 

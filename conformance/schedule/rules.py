@@ -113,7 +113,7 @@ _RULES = (
         checks.resume_from_step,
         edges.resume,
         strategies.resume,
-        covers("resume", allowed=("groups",)),
+        covers("resume", allowed=("groups", "resume-past-end")),
         far_edges=edges.far_resume,
         effort=0.3,
     ),

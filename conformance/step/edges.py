@@ -21,6 +21,12 @@ MOMENTUM, ADAMW = replace(SCALED, optimizer="momentum"), replace(SCALED, optimiz
 SHARED = StepConfig(loss_scale=USUAL_SCALE, optimizers=2)
 FROZEN = replace(ADAMW, rate=0.0)
 EVERYTHING = replace(ADAMW, accumulate=2, rate_factor=0.5, clip_norm=1.0)
+_ALL_AT_ONCE = replace(SCALED, rate=0.25, rate_factor=0.5, clip_norm=2.5, average=0.5)
+COMBINED = {
+    "every setting": _ALL_AT_ONCE,
+    "every setting with AdamW": replace(_ALL_AT_ONCE, optimizer="adamw"),
+    "two optimizers with momentum": replace(SHARED, optimizer="momentum"),
+}
 
 _CLEAN = history(1, 3, 0.5, 4, 2, 0.25)
 _SKIPS = history(1, OVERFLOW, 3, Micro(poison=math.nan, position=2), OVERFLOW, 0.5, 2, 1)
@@ -75,8 +81,10 @@ def no_trace(setting: TrainSetting) -> Edges:
 
 def far_no_trace(setting: TrainSetting, reach: Reach) -> Edges:
     ending = history(Micro(poison=math.nan, position=-1), replace(OVERFLOW, position=-3), 1)
+    streak = TrainCase(replace(SCALED, loss_scale=2.0**22), history(1, replace(OVERFLOW, copies=21), 3))
+    edges = far.models(reach, SCALED, ending) | ({"a long streak": streak} if setting.dtype == "float32" else {})
     # The bound between two runs grows with each update, so this one is kept short.
-    return far.models(reach, SCALED, ending) | far.long_run(140, SCALED, _SKIPS)
+    return edges | far.long_run(140, SCALED, _SKIPS)
 
 
 def overflow_in_window(setting: TrainSetting) -> Edges:
@@ -102,6 +110,12 @@ def skips(setting: TrainSetting) -> Edges:
     }
 
 
+def counter(setting: TrainSetting) -> Edges:
+    if setting.dtype != "bfloat16" or setting.profile.brief:
+        return skips(setting)
+    return skips(setting) | {"more steps than bfloat16 counts": TrainCase(SCALED, (Micro(0.25, copies=260), OVERFLOW))}
+
+
 def far_skips(setting: TrainSetting, reach: Reach) -> Edges:
     return far.long_run(reach.steps, SCALED, _SKIPS)
 
@@ -118,10 +132,12 @@ def far_schedule(setting: TrainSetting, reach: Reach) -> Edges:
 
 
 def shared_scaler(setting: TrainSetting) -> Edges:
-    return {
+    edges = {
         name: TrainCase(SHARED, history(1, replace(OVERFLOW, position=position), 3))
         for name, position in {"the first overflows": 0, "the second overflows": 2, "both overflow": None}.items()
     }
+    due = TrainCase(replace(SHARED, growth_interval=2), history(1, replace(OVERFLOW, position=2)))
+    return edges | {"the second overflows when growth is due": due}
 
 
 def zero_rate(setting: TrainSetting) -> Edges:
@@ -151,6 +167,7 @@ def absent_batch(setting: TrainSetting) -> Edges:
     return {
         "last in its window": TrainCase(ACCUMULATING, history(3, absent, 1, 2)),
         "first in its window": TrainCase(ACCUMULATING, history(absent, 3, 1, 2)),
+        "two in one window": TrainCase(replace(SCALED, accumulate=3), history(absent, absent, 3, 1, 2, 0.5)),
         "between two updates": TrainCase(SCALED, history(1, absent, 2)),
     }
 
@@ -165,6 +182,7 @@ def small_updates(setting: TrainSetting, count: int = 24, resume_at: int | None 
 
 def masters(setting: TrainSetting) -> Edges:
     edges = {"small updates": small_updates(setting), "saved between them": small_updates(setting, 8, resume_at=3)}
+    edges["skips between them"] = replace(small_updates(setting), history=(Micro(copies=3), OVERFLOW) * 4)
     if not setting.profile.brief:
         long = small_updates(setting, 800)
         edges["hundreds of tiny updates"] = replace(long, config=replace(long.config, rate=long.config.rate / 40))

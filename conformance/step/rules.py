@@ -21,7 +21,7 @@ from stepspec.conformance.step.edges import (
     SCHEDULED,
     SHARED,
 )
-from stepspec.conformance.training import checks
+from stepspec.conformance.training import checks, combined
 from stepspec.conformance.training.case import TrainCase, describe, fit
 from stepspec.conformance.training.coverage import covers, lacks_resume
 from stepspec.conformance.training.strategies import over
@@ -85,7 +85,7 @@ _RULES = (
     _StepRule(
         "STEP-COUNTER",
         checks.counter,
-        edges.skips,
+        edges.counter,
         _overflowing(SCALED, ACCUMULATING),
         _SKIPPING,
         _needs_report("counter", "step count"),
@@ -141,9 +141,18 @@ _RULES = (
         lambda setting: st.builds(
             edges.small_updates, st.just(setting), st.integers(8, 40), st.none() | st.integers(1, 7)
         ),
-        covers(allowed=("resume",)),
+        covers(allowed=("resume", "overflow")),
         lambda subject: None if subject.masters else "no float32 master weights",
         dtypes=_HALVES,
+        effort=0.2,
+    ),
+    _StepRule(
+        "STEP-COMBINED",
+        combined.check,
+        combined.edges(edges.COMBINED),
+        combined.strategy(edges.COMBINED),
+        combined.covers,
+        dtypes=("float32",),
         effort=0.2,
     ),
 )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from stepspec.reference.formats import Array
 
 FACTS = (
     "batch", "accumulate", "overflows", "first_overflow", "momentum", "adamw", "largest", "clips",
-    "waiting", "absent", "growth_interval", "loss_scale",
+    "waiting", "absent", "growth_interval", "loss_scale", "optimizers",
 )  # fmt: skip
 
 
@@ -46,10 +47,9 @@ class _Moment:
             details = _facts(self.case, self.index), partial(script, self.setting, self.case, self.index, source)
             yield from compare(f"{what} after micro-batch {self.index + 1}", observed, acceptable, *details)
 
-    def reported(self, name: str, expected: float) -> Iterator[Mismatch]:
-        return self.number(
-            f"the reported {name}", self.seen.numbers[name], Interval(expected, expected), f"float(result.{name})"
-        )
+    def reported(self, name: str, *either: float) -> Iterator[Mismatch]:
+        acceptable = Interval(min(either), max(either))
+        return self.number(f"the reported {name}", self.seen.numbers[name], acceptable, f"float(result.{name})")
 
 
 def weights(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
@@ -73,12 +73,11 @@ def single(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
 
 
 def average(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
-    def compare_average(moment: _Moment) -> Iterator[Mismatch]:
-        state = moment.expected.state
-        if state.outcome == "updated" and state.average is not None:
-            yield from moment.average(np.concatenate(state.average), state.updates * moment.expected.slack)
+    return _follow(setting, case, _average)
 
-    return _follow(setting, case, compare_average)
+
+def weights_and_average(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
+    return _follow(setting, case, lambda moment: chain(_weights(moment), _average(moment)))
 
 
 def masters(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
@@ -128,11 +127,18 @@ def counter(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
 
 
 def shared_scaler(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
+    batches, scales = case.each_batch(), [case.config.loss_scale]
+
     def compare_scale(moment: _Moment) -> Iterator[Mismatch]:
         yield from _weights(moment)
-        if "scale" in setting.subject.reports and case.config.loss_scale is not None:
-            overflows = _facts(case, moment.index)["overflows"]
-            yield from moment.reported("scale", case.config.loss_scale / 2**overflows)
+        if "scale" in setting.subject.reports and (before := scales[-1]) is not None:
+            scales.append(moment.seen.numbers["scale"])
+            micro = batches[moment.index]
+            # A loop may adjust the scale once for each optimizer.
+            if micro.poison is not None:
+                yield from moment.reported("scale", before / 2, before / (4 if micro.position is None else 2))
+            elif case.config.growth_interval > 2 * len(batches):
+                yield from moment.reported("scale", before)
 
     return _follow(setting, case, compare_scale)
 
@@ -143,6 +149,12 @@ def _weights(moment: _Moment) -> Iterator[Mismatch]:
         yield from moment.array(
             "weights", moment.seen.weights, moment.before + moment.expected.change, moment.expected.slack
         )
+
+
+def _average(moment: _Moment) -> Iterator[Mismatch]:
+    state = moment.expected.state
+    if state.outcome == "updated" and state.average is not None:
+        yield from moment.average(np.concatenate(state.average), state.updates * moment.expected.slack)
 
 
 def _as_in(other: Trace, index: int, moment: _Moment, exactly: bool = False) -> Iterator[Mismatch]:
@@ -190,4 +202,5 @@ def _facts(case: TrainCase, index: int) -> Facts:
         "absent": batches[-1].absent,
         "growth_interval": case.config.growth_interval,
         "loss_scale": case.config.loss_scale or 1.0,
+        "optimizers": case.config.optimizers,
     }
