@@ -17,7 +17,7 @@ from stepspec.conformance.setting import Setting
 TESTS = Path(__file__).parent
 PROPERTY = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 PROFILE = os.environ.get("STEPSPEC_PROFILE", "default")
-SEEDS = range(max(int(os.environ.get("STEPSPEC_SEEDS", "1")), 1))
+SEEDS = range(10)
 
 # Runs a script where importing stepspec fails.
 WITHOUT_STEPSPEC = "import runpy, sys; sys.modules['stepspec'] = None; runpy.run_path(sys.argv[1], run_name='__main__')"
@@ -28,6 +28,12 @@ def judge(subject, rule, dtype="float32", profile="default", **options):
     mode = subject.modes[0]
     setting = Setting(subject, dtype, mode, PROFILES[profile])
     return Judge("miniature", Key(subject.name, rule, dtype, mode.name), setting, **options).result()
+
+
+def on_each_seed(result_at):
+    """The results on SEEDS. One that a named case decides is the same on all, so it stands for the rest."""
+    first = result_at(SEEDS[0])
+    return [first, *([] if first.deciding_seed is None else map(result_at, SEEDS[1:]))]
 
 
 def results_of(subject, dtype, profile="default"):

@@ -56,8 +56,7 @@ jobs:
       fail-fast: false
       matrix:
         command:
-          - STEPSPEC_SEEDS=10 tox -e tests -- tests/suite/test_planted_faults.py
-          - STEPSPEC_SEEDS=10 tox -e patched-jax,patched-torch,patched-tensorflow,patched-paddle,patched-trainers
+          - tox -e patched-jax,patched-torch,patched-tensorflow,patched-paddle,patched-trainers
           - STEPSPEC_PROFILE=deep tox -e tests -- tests/suite/test_no_false_alarm.py
           - tox -e jax,tensorflow,paddle -- --seeds 10
           - tox -e torch,lightning,accelerate -- --seeds 10

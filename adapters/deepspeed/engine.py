@@ -107,7 +107,13 @@ SUBJECTS = [
         **_COMMON,
     ),
     StepSubject(
-        "deepspeed.initialize:dynamic-scale", train, modes=_STAGES, domain=Domain(TAKES_A_SCALE), **_FLOAT16, **_COMMON
+        "deepspeed.initialize:dynamic-scale",
+        train,
+        modes=_STAGES,
+        # Its floor is 1.
+        domain=Domain(TAKES_A_SCALE, bounds={"loss_scale": (1.0, 2.0**32)}),
+        **_FLOAT16,
+        **_COMMON,
     ),
     # Stage 0 is wrong at any other scale, which would hide whatever else it does.
     StepSubject(

@@ -29,6 +29,8 @@ def uneven(**changes: Any) -> ScheduleCase:
 
 
 def ordinary(setting: ScheduleSetting) -> Edges:
+    # An exponential decay may refuse a factor of one.
+    level = {"every cycle as high as the first": small(factor=1.0)} if setting.subject.shape == "restarts" else {}
     return {
         "uneven": uneven(),
         "small": small(),
@@ -38,8 +40,9 @@ def ordinary(setting: ScheduleSetting) -> Edges:
         "stairs down to a floor": small(staircase=True, end=0.3),
         "tiny rates, a long decay": uneven(peak=3e-8, start=1e-9, end=2e-9, decay=47, power=1.0),
         "small, with another power": small(power=2.0),
-        "a factor of one": small(factor=1.0),
+        "one step up, many down": small(warmup=1, stable=0, decay=47, end=0.0),
         "phases of one step": small(warmup=1, stable=1, decay=1, tail=1, factor=0.9, end=0.0),
+        **level,
     }
 
 

@@ -24,7 +24,9 @@ def acceptable_rate(setting: ScheduleSetting, config: ScheduleConfig, step: int)
     roundings = VALUE_ROUNDINGS + (ROUNDINGS_PER_RECURSION * step if variant.evaluation == "recursive" else 0)
     if variant.evaluation == "recursive" and variant.after_end == "rebound" and step > (config.total or step):
         roundings += config.decay**2
-    rates = _rates_nearby(position, step, unit)
+    # A cycle's phases may be measured as shares of the whole run.
+    in_a_cycle = config.shape.startswith("one-cycle") and step <= (config.total or 0)
+    rates = _rates_nearby(position, (config.total or step) if in_a_cycle else step, unit)
     if position.curve == "exponential":
         size, roundings = max(rates), roundings + math.ceil(position.progress)
     else:

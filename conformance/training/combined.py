@@ -104,8 +104,12 @@ def _with_only(feature: str, case: TrainCase) -> TrainCase:
         names = (name for trait, own in fields.items() if trait != feature for name in own)
         return replace(value, **{name: getattr(default, name) for name in names})
 
+    config = reset(case.config, _DEFAULT, _SETTINGS)
     batches = [reset(micro, Micro(), _MARKS) for micro in case.each_batch()]
+    if feature == "shared":
+        # Its rule is about overflows, without accumulation.
+        return replace(case, config=replace(config, accumulate=1), history=_with_only("overflow", case).history)
     if feature != "short-window" and (left := len(batches) % case.config.accumulate):
         # At the front of the window, so that its last micro-batch still is.
         batches[-left:-left] = [Micro()] * (case.config.accumulate - left)
-    return replace(case, config=reset(case.config, _DEFAULT, _SETTINGS), history=tuple(batches))
+    return replace(case, config=config, history=tuple(batches))

@@ -10,7 +10,7 @@ class Fault:
     """With `old` replaced by `new` in the source of `function`, `subject` must break `rule` in a new way.
 
     `dtype` is float32 where the subject has it, and `mode` is the subject's first. `backend` keeps a fault to one of
-    Keras's. One that is `on_ranks` is planted in the ranks' processes too. `missed` says why it is not caught.
+    Keras's. One that is `on_ranks` is planted in the ranks' processes too.
     """
 
     target: str
@@ -24,7 +24,6 @@ class Fault:
     mode: str | None = None
     backend: str | None = None
     on_ranks: bool = False
-    missed: str | None = None
 
 
 FAULTS = [

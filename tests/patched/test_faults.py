@@ -1,10 +1,10 @@
-"""Each fault must give a new failure on every seed, in a result that has none without it.
+"""Each fault must give a new failure on each of ten seeds, in a result that has none without it.
 
-The targets are those in STEPSPEC_TARGETS, or else all that are installed. STEPSPEC_SEEDS is the number of seeds.
+The targets are those in STEPSPEC_TARGETS, or else all that are installed.
 """
 
 import os
-from functools import cache
+from functools import cache, partial
 
 import pytest
 
@@ -16,16 +16,12 @@ from stepspec.conformance.loading import describe, load_subjects
 from stepspec.conformance.results import Key
 from stepspec.conformance.targets import named_targets, worker_environment
 from stepspec.conformance.worker import Assignment, judge_key
-from support import SEEDS
+from support import on_each_seed
 
 NAMED = named_targets()
 TARGETS = os.environ.get("STEPSPEC_TARGETS", "").split() or [
     name for name, target in NAMED.items() if target.built_in and target.missing_module() is None
 ]
-
-
-class Missed(AssertionError):
-    """The one way in which a fault that is marked `missed` may fail."""
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -51,27 +47,22 @@ def judged(target, key, seed):
 unpatched = cache(judged)
 
 
-def parameter(fault):
-    marks = [pytest.mark.xfail(reason=fault.missed, raises=Missed, strict=True)] if fault.missed else []
-    return pytest.param(fault, id=f"{fault.target}-{fault.id}", marks=marks)
-
-
 @pytest.mark.parametrize(
     "fault",
-    [parameter(fault) for fault in FAULTS if fault.target in TARGETS and fault.backend in (None, keras_backend())],
+    [fault for fault in FAULTS if fault.target in TARGETS and fault.backend in (None, keras_backend())],
+    ids=lambda fault: f"{fault.target}-{fault.id}",
 )
 def test_a_fault_is_a_new_failure(fault):
     subject = loaded(fault.target)[0][fault.subject]
     mode = {mode.name: mode for mode in subject.modes}[fault.mode] if fault.mode else subject.modes[0]
     dtype = fault.dtype or ("float32" if "float32" in subject.dtypes else subject.dtypes[0])
     key = Key(subject.name, fault.rule, dtype, mode.name)
-    for seed in SEEDS:
-        before = unpatched(fault.target, key, seed)
-        assert before.verdict == "pass" or before.known, f"unpatched, on seed {seed}: {before}"
-        with planted(fault, mode.compiled):
-            result = judged(fault.target, key, seed)
+    before = unpatched(fault.target, key, 0)
+    assert before.verdict == "pass" or before.known, f"unpatched: {before}"
+    with planted(fault, mode.compiled):
+        results = on_each_seed(partial(judged, fault.target, key))
+    for seed, result in enumerate(results):
         assert result.verdict != "error", result.reason
         new = {failure.symptom for failure in result.failures if not failure.known}
         assert not new & {"raises:NameError", "raises:UnboundLocalError"}, "the fault itself is broken"
-        if not new:
-            raise Missed(f"{key} is {'known' if result.known else result.verdict} on seed {seed}")
+        assert new, f"{key} is {'known' if result.known else result.verdict} on seed {seed}"

@@ -1,4 +1,4 @@
-"""The default profile catches each planted fault, on each of STEPSPEC_SEEDS seeds."""
+"""The default profile catches each planted fault, on each of ten seeds."""
 
 import builtins
 from collections import Counter
@@ -7,7 +7,7 @@ import pytest
 
 from edits import FAULTS, planted
 from stepspec.conformance.catalog import AREAS, RULES, area_of
-from support import SEEDS, judge, results_of
+from support import judge, on_each_seed, results_of
 
 # These would be slips in the fault's own code.
 SLIPS = {"raises:NameError", "raises:AttributeError", "raises:UnboundLocalError"}
@@ -40,8 +40,8 @@ def test_every_area_has_faults_that_hide():
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: f"{fault.rule}: {fault.name}")
 def test_the_rule_catches_the_fault(fault):
     subject = fault.subject()
-    results = [judge(subject, fault.rule, fault.dtype, seed=seed) for seed in SEEDS]
-    assert [(result.verdict, result.known) for result in results] == [("fail", False)] * len(SEEDS), results[0].reason
+    results = on_each_seed(lambda seed: judge(subject, fault.rule, fault.dtype, seed=seed))
+    assert {(result.verdict, result.known) for result in results} == {("fail", False)}, results[0].reason
     failure = results[0].failures[0]
     assert failure.symptom not in SLIPS
     _, raises, error = failure.symptom.partition("raises:")
