@@ -15,7 +15,7 @@ from stepspec.reference.wide import wide_norm
 
 FACTS = (
     "threshold", "order", "leaves", "empty_leaves", "repeats", "elements", "norm", "limit", "factor", "largest",
-    "smallest", "largest_times_threshold", "smallest_times_threshold", "expected",
+    "smallest", "largest_times_threshold", "smallest_times_threshold", "expected", "largest_weight",
 )  # fmt: skip
 
 
@@ -100,6 +100,8 @@ class Expected:
             "elements": scope.elements,
             "factor": limit / norm if norm else math.inf,
         }
+        if self.kind == "adaptive":
+            facts["largest_weight"] = magnitude_range([self.weights[index].astype(np.float64)])[1]
         return facts | ({"expected": abs(float(self.clipped[index][element]))} if self.config.threshold >= 0 else {})
 
     @cached_property

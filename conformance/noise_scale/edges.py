@@ -95,7 +95,7 @@ def smoothing(setting: NoiseSetting) -> Edges:
     return {
         "three windows": scalars((1, 3), (4, 5), (0.5, 2), decay=0.5),
         "a slow decay": scalars((1, 3), (4, 5), (0.5, 2), decay=0.99),
-        "until the first is forgotten": replace(scalars((1, 3), (4, 5), (0.5, 2), decay=0.5), rounds=4),
+        "until the first is forgotten": scalars(*[(1, 3), (4, 5), (0.5, 2)] * 4, decay=0.5),
         "no smoothing": scalars((1, 3), (4, 5)),
     }
 

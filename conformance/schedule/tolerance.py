@@ -32,7 +32,7 @@ def acceptable_rate(setting: ScheduleSetting, config: ScheduleConfig, step: int)
     else:
         size = max(config.start, config.peak, 0.0 if config.peak == 0 and variant.zero_peak == "frozen" else config.end)
     # The update rounds the rate once more, to the weight's dtype, where it may underflow.
-    slack = size * roundings * unit + max(rates) * setting.format.unit_roundoff
+    slack = size * roundings * unit + max(rates) * setting.format.unit_roundoff + _drift(config, position, step, unit)
     if config.peak > 0 and min(rates) < setting.format.smallest_normal:
         slack += setting.format.smallest_subnormal if setting.format is FLOAT16 else setting.format.smallest_normal
     if variant.after_end == "zero" and step == config.total:
@@ -58,7 +58,17 @@ def acceptable_near_jump(setting: ScheduleSetting, config: ScheduleConfig, step:
     if all_over or after.progress * after.length - before.progress * before.length == later - earlier:
         return exact
     slack = max(config.peak, config.end) * VALUE_ROUNDINGS * _unit_roundoff(setting)
+    slack += _drift(config, after, step, _unit_roundoff(setting))
     return exact.hull(Interval.around(after.first, slack), Interval.around(after.last, slack))
+
+
+def _drift(config: ScheduleConfig, position: Position, step: int, unit: float) -> float:
+    """The factor between restarts is rounded, and that error is multiplied in once for each cycle."""
+    if config.shape != "restarts" or config.factor == 1 or position.progress == 1 or not config.decay:
+        return 0.0
+    periods = step // config.decay
+    cycles = periods if config.cycle_growth == 1 else periods.bit_length()
+    return abs(position.first - position.last) * cycles * unit
 
 
 def _any_rate(setting: ScheduleSetting, config: ScheduleConfig) -> Interval:
