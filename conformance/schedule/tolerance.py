@@ -24,9 +24,13 @@ def acceptable_rate(setting: ScheduleSetting, config: ScheduleConfig, step: int)
     roundings = VALUE_ROUNDINGS + (ROUNDINGS_PER_RECURSION * step if variant.evaluation == "recursive" else 0)
     if variant.evaluation == "recursive" and variant.after_end == "rebound" and step > (config.total or step):
         roundings += config.decay**2
-    # A cycle's phases may be measured as shares of the whole run.
-    in_a_cycle = config.shape.startswith("one-cycle") and step <= (config.total or 0)
-    rates = _rates_nearby(position, (config.total or step) if in_a_cycle else step, unit)
+    rates = _rates_nearby(position, step, unit)
+    if config.shape.startswith("one-cycle") and 0 < step <= (total := config.total or 0):
+        # Its phases may be measured as shares of the whole run, so the first step of one may fall in the one before.
+        rates = _rates_nearby(position, total, unit)
+        if position.progress == 0 and (before := locate(config, step - 1, variant)).last == position.first:
+            short_of_its_end = 1 - Fraction(PROGRESS_ROUNDINGS * unit * total / before.length)
+            rates.append(rate_at(replace(before, progress=max(short_of_its_end, Fraction(0)))))
     if position.curve == "exponential":
         size, roundings = max(rates), roundings + math.ceil(position.progress)
     else:

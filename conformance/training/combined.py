@@ -87,11 +87,21 @@ def covers(setting: TrainSetting, case: TrainCase) -> bool:
 
 
 def check(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
-    """What is also wrong with any one of the features alone is the concern of that feature's rule."""
+    """What is also wrong in a simpler case is the concern of the rule that covers that one."""
     if mismatches := list(checks.weights_and_average(setting, case)):
-        alone = (fit(setting, _with_only(feature, case)) for feature in sorted(_chosen(setting, case)))
-        if not any(next(checks.weights_and_average(setting, each), None) for each in alone if each):
+        simpler = (fit(setting, each) for each in _simpler(setting, case))
+        if not any(next(checks.weights_and_average(setting, each), None) for each in simpler if each):
             yield from mismatches
+
+
+def _simpler(setting: TrainSetting, case: TrainCase) -> Iterator[TrainCase]:
+    """Each feature alone. The step's rules also hold each setting to an overflow, and only a schedule in a window."""
+    chosen = _chosen(setting, case)
+    for feature in sorted(chosen):
+        yield (alone := _with_only(feature, case))
+        if setting.subject.area == "step" and "overflow" in chosen and feature in _SETTINGS:
+            config = alone.config if feature == "schedule" else replace(alone.config, accumulate=1)
+            yield replace(_with_only("overflow", case), config=config)
 
 
 def _chosen(setting: TrainSetting, case: TrainCase) -> set[str]:
@@ -106,9 +116,6 @@ def _with_only(feature: str, case: TrainCase) -> TrainCase:
 
     config = reset(case.config, _DEFAULT, _SETTINGS)
     batches = [reset(micro, Micro(), _MARKS) for micro in case.each_batch()]
-    if feature == "shared":
-        # Its rule is about overflows, without accumulation.
-        return replace(case, config=replace(config, accumulate=1), history=_with_only("overflow", case).history)
     if feature != "short-window" and (left := len(batches) % case.config.accumulate):
         # At the front of the window, so that its last micro-batch still is.
         batches[-left:-left] = [Micro()] * (case.config.accumulate - left)
