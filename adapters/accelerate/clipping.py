@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from stepspec.adapters import TORCH, ClipConfig, ClippingSubject, ClipVariant, Domain, Tensor
+from stepspec.adapters import TORCH, ClipConfig, ClippingSubject, ClipVariant, Domain, Mode, StepConfig, Tensor
 from stepspec.adapters.accelerate.state import accelerator_for
-from stepspec.adapters.torch.accelerated import RESETS
+from stepspec.adapters.torch.accelerated import GIVES_A_SCALER, RESETS, set_scale
 from stepspec.adapters.torch.clipping import clip
 
 
@@ -18,6 +18,17 @@ def by_norm(config: ClipConfig, parameters: Iterable[Tensor], grads: list[Tensor
 
 def by_value(config: ClipConfig, parameters: Iterable[Tensor], grads: list[Tensor], mode: str) -> Any:
     return accelerator_for(torch.get_default_device()).clip_grad_value_(parameters, config.threshold)
+
+
+def by_value_when_scaled(config: ClipConfig, parameters: Iterable[Tensor], grads: list[Tensor], mode: str) -> None:
+    """The scale is a half, at which no finite gradient overflows."""
+    accelerator, weights = accelerator_for(torch.get_default_device(), mixed_precision="fp16"), list(parameters)
+    set_scale(accelerator, StepConfig(loss_scale=0.5), weights)
+    accelerator.prepare(torch.optim.SGD([{"params": weights}], 1.0))
+    for weight in weights:
+        weight.grad = None if weight.grad is None else accelerator.scaler.scale(weight.grad)
+    if any(weight.grad is not None for weight in weights):
+        accelerator.clip_grad_value_(weights, config.threshold)
 
 
 _COMMON: dict[str, Any] = {"takes_iterator": True, "framework": TORCH, "shims": (RESETS,)}
@@ -32,4 +43,14 @@ SUBJECTS = [
         **_COMMON,
     ),
     ClippingSubject("accelerate.Accelerator.clip_grad_value_", partial(clip, by_value), kind="value", **_COMMON),
+    ClippingSubject(
+        "accelerate.Accelerator.clip_grad_value_:scaled",
+        partial(clip, by_value_when_scaled),
+        kind="value",
+        framework=TORCH,
+        dtypes=("float32",),
+        modes=(Mode("eager", effort=0.25),),
+        shims=(RESETS,),
+        cpu_shims=(GIVES_A_SCALER,),
+    ),
 ]

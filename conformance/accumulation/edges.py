@@ -139,6 +139,7 @@ def average_once(setting: TrainSetting) -> Edges:
     edges = {
         "three updates": TrainCase(AVERAGED, (Micro(copies=6),)),
         "a slower average": TrainCase(replace(THREE, average=0.875), (*_SIX, *_SIX)),
+        "without accumulation": TrainCase(StepConfig(average=0.75), _SIX[:3]),
         "a decay of zero": TrainCase(replace(TWO, average=0.0), _SIX),
     }
     if setting.subject.variant.overflow != "propagate":
@@ -153,6 +154,7 @@ def resume(setting: TrainSetting) -> Edges:
         "between windows": TrainCase(MOMENTUM, history(1, 3, Micro(0.5, resume=True), 4)),
         "two into a window": TrainCase(THREE, history(1, 3, Micro(0.5, resume=True), 4, 2, 1)),
         "under a schedule": TrainCase(SCHEDULED, history(1, 3, Micro(0.5, resume=True), 4)),
+        "under clipping": TrainCase(CLIPPED, history(1, 3, Micro(0.5, resume=True), 4)),
         "between unequal sizes": TrainCase(TWO, history(Micro(4.0, size=3), Micro(0.5, resume=True), 1, 2)),
         "under an average": TrainCase(AVERAGED, history(1, 3, 2, 1, Micro(0.5, resume=True), 4)),
         "a sum that needs more bits": TrainCase(THREE, history(1.7, 0.33, again, 1.1, 3.3, again)),

@@ -114,7 +114,7 @@ _RULES = (
         checks.average,
         edges.average_once,
         over(AVERAGED),
-        _accumulating("average", allowed=("overflow",)),
+        covers("average", allowed=("accumulates", "overflow")),
         needs("average", "weight averaging"),
     ),
     _AnyDType(
@@ -122,7 +122,7 @@ _RULES = (
         checks.resume,
         edges.resume,
         over(MOMENTUM, THREE, traits=("resume",)),
-        _accumulating("resume", allowed=("stateful", "schedule", "sizes", "average")),
+        _accumulating("resume", allowed=("stateful", "schedule", "sizes", "average", "clips")),
         lacks_resume,
         dtypes=("float16", "bfloat16", "float32"),
         effort=0.2,

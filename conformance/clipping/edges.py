@@ -139,6 +139,7 @@ def full_range(setting: ClipSetting) -> Edges:
         "norm overflows": case(1, (setting.format.largest, -setting.format.largest)),
         "factor underflows": case(small, (3e-4 * root, 4e-4 * root)),
         "squares underflow": case(small, (3 * small, 4 * small)),
+        "a tiny element beside an ordinary one": case(1, (3, 4 * small)),
         "small and below the threshold": case(1, (3 * small, 4 * small)),
     }
 

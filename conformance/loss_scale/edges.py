@@ -230,4 +230,5 @@ def any_rank(setting: ScalerSetting) -> Edges:
         "in a leaf whose other shards are empty": seen_from(-1, 15, "split"),
         "in a later stage": seen_from(0, -1, "first", "first", "last"),
         "beside a replicated leaf": seen_from(0, -1, "replicated", "split", "split"),
+        "other factors": replace(seen_from(0, -1, "split"), config=replace(UNEVEN, placements=("split",))),
     }

@@ -15,7 +15,7 @@ from stepspec.reference.schedule import group_configs
 
 FACTS = (
     "step", "total", "peak", "start", "end", "warmup", "stable", "decay", "tail", "power", "cycle_growth", "resume_at",
-    "integer_peak", "integer_start", "group",
+    "integer_peak", "integer_start", "group", "resume_in_period",
 )  # fmt: skip
 
 # Below this, float32 holds every step number and the distance between two of them.
@@ -189,5 +189,6 @@ def _what(case: ScheduleCase, step: int, group: int) -> str:
 def _facts(case: ScheduleCase, group: ScheduleConfig, step: int, index: int = 0) -> Facts:
     facts = {name: getattr(group, name) for name in FACTS if hasattr(group, name)}
     facts |= {"step": step, "resume_at": case.resume_at, "group": index}
+    facts["resume_in_period"] = case.resume_at % group.decay if case.resume_at is not None and group.decay else None
     facts |= {f"integer_{name}": isinstance(getattr(group, name), int) for name in ("peak", "start")}
     return {name: fact for name, fact in facts.items() if fact is not None}

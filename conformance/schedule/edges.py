@@ -124,6 +124,7 @@ def resume(setting: ScheduleSetting) -> Edges:
         edges["in a later cycle"] = replace(small(decay=2, cycle_growth=2), resume_at=7)
         edges["after a long stable phase"] = replace(small(stable=6), resume_at=9)
         edges["past the end"] = replace(small(), resume_at=11)
+        edges["between two stairs"] = replace(small(decay=3, staircase=True), resume_at=4)
         edges["on a stair"] = replace(small(decay=2, staircase=True), resume_at=4)
         edges |= {f"after {cut} updates": ScheduleCase(config, cut) for cut in (0, 3, 4)}
     if setting.dtype == "bfloat16":

@@ -73,7 +73,7 @@ def single(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
 
 
 def average(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
-    return _follow(setting, case, _average)
+    return _follow(setting, case, _average, may_refuse=case.config.accumulate == 1)
 
 
 def weights_and_average(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
