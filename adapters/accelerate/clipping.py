@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from stepspec.adapters import TORCH, ClipConfig, ClippingSubject, ClipVariant, Domain, Mode, StepConfig, Tensor
+from stepspec.adapters import TORCH, ClipConfig, ClippingSubject, ClipVariant, Domain, Mode, Tensor
 from stepspec.adapters.accelerate.state import accelerator_for
-from stepspec.adapters.torch.accelerated import GIVES_A_SCALER, RESETS, set_scale
+from stepspec.adapters.torch.accelerated import GIVES_A_SCALER, RESETS
 from stepspec.adapters.torch.clipping import clip
 
 
@@ -23,7 +23,7 @@ def by_value(config: ClipConfig, parameters: Iterable[Tensor], grads: list[Tenso
 def by_value_when_scaled(config: ClipConfig, parameters: Iterable[Tensor], grads: list[Tensor], mode: str) -> None:
     """The scale is a half, at which no finite gradient overflows."""
     accelerator, weights = accelerator_for(torch.get_default_device(), mixed_precision="fp16"), list(parameters)
-    set_scale(accelerator, StepConfig(loss_scale=0.5), weights)
+    accelerator.scaler, accelerator.native_amp = torch.amp.GradScaler(accelerator.device.type, 0.5), True
     accelerator.prepare(torch.optim.SGD([{"params": weights}], 1.0))
     for weight in weights:
         weight.grad = None if weight.grad is None else accelerator.scaler.scale(weight.grad)
@@ -50,7 +50,6 @@ SUBJECTS = [
         framework=TORCH,
         dtypes=("float32",),
         modes=(Mode("eager", effort=0.25),),
-        shims=(RESETS,),
-        cpu_shims=(GIVES_A_SCALER,),
+        shims=(RESETS, GIVES_A_SCALER),
     ),
 ]

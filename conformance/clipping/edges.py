@@ -97,7 +97,7 @@ def infinite_threshold(setting: ClipSetting) -> Edges:
 
 
 def negative_threshold(setting: ClipSetting) -> Edges:
-    return {"minus one": case(-1, (3, 4))}
+    return {"minus one": case(-1, (3, 4)), "a small gradient": case(-1, (0.25, -0.125))}
 
 
 def nonfinite(setting: ClipSetting) -> Edges:
