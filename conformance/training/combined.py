@@ -1,6 +1,6 @@
 """Cases with several features at once, and the check that blames a failure on their combination alone."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
@@ -110,7 +110,7 @@ def _chosen(setting: TrainSetting, case: TrainCase) -> set[str]:
 
 
 def _with_only(feature: str, case: TrainCase) -> TrainCase:
-    def reset(value: Any, default: Any, fields: dict[str, tuple[str, ...]]) -> Any:
+    def reset(value: Any, default: Any, fields: Mapping[str, tuple[str, ...]]) -> Any:
         names = (name for trait, own in fields.items() if trait != feature for name in own)
         return replace(value, **{name: getattr(default, name) for name in names})
 
