@@ -68,7 +68,9 @@ jobs:
         with:
           python-version: "3.11"
       - run: python -m pip install tox
-      - run: ${{ matrix.command }}
+      - run: bash -c "$COMMAND"
+        env:
+          COMMAND: ${{ matrix.command }}
 
   site:
     # A new failure is what the site is there to show.

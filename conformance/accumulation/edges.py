@@ -157,6 +157,7 @@ def resume(setting: TrainSetting) -> Edges:
         "under clipping": TrainCase(CLIPPED, history(1, 3, Micro(0.5, resume=True), 4)),
         "between unequal sizes": TrainCase(TWO, history(Micro(4.0, size=3), Micro(0.5, resume=True), 1, 2)),
         "under an average": TrainCase(AVERAGED, history(1, 3, 2, 1, Micro(0.5, resume=True), 4)),
+        "a small gradient after a large one": TrainCase(THREE, history(8, 0.03, Micro(0.03, resume=True))),
         "a sum that needs more bits": TrainCase(THREE, history(1.7, 0.33, again, 1.1, 3.3, again)),
     }
 

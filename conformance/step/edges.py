@@ -144,6 +144,7 @@ def zero_rate(setting: TrainSetting) -> Edges:
     return {
         "AdamW": TrainCase(FROZEN, _CLEAN, start=1.5),
         "momentum": TrainCase(replace(MOMENTUM, rate=0.0), _CLEAN, start=1.5),
+        "weights of zero": TrainCase(replace(MOMENTUM, rate=0.0), _CLEAN),
     }
 
 

@@ -15,7 +15,7 @@ class Edit:
     """`new` replaces `old` in the miniature, at its indentation, and `options` go to the miniature's `subject`.
 
     A fault names the `rule` and `dtype` that catch it, and `shows` says if it hides but for a late step, the last leaf
-    or element, a large size, or one sign.
+    or element, a large size, or one sign. One that `needs_an_earlier_case` does not show in a repro script.
     """
 
     name: str
@@ -26,6 +26,7 @@ class Edit:
     rule: str | None = None
     dtype: str = "float32"
     shows: str | None = None
+    needs_an_earlier_case: bool = False
 
     def subject(self, **options):
         return self._module().subject(**self.options | options)

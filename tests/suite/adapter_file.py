@@ -48,7 +48,7 @@ def clip(config, grads, weights, mode):
             return config.treshold
         if FAULT == "bad adapter":
             return grads
-    if FAULT == "reverses four leaves" and len(grads) == 4:
+    if FAULT == "reverses four leaves" and [grad.ndim for grad in grads] == [1, 2, 2, 1]:
         right = INNER.clip(config, grads, weights, mode)
         return right._replace(grads=[-leaf for leaf in right.grads])
     return INNER.clip(config, grads, weights, mode)

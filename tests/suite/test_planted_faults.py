@@ -45,7 +45,8 @@ def test_the_rule_catches_the_fault(fault):
     failure = results[0].failures[0]
     assert failure.symptom not in SLIPS
     _, raises, error = failure.symptom.partition("raises:")
-    assert raised_by(failure.repro) == (error if raises else "AssertionError")
+    expected = error if raises else "AssertionError"
+    assert raised_by(failure.repro) == (None if fault.needs_an_earlier_case else expected)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,7 @@ def test_the_rule_catches_the_fault(fault):
         ("last slice wins", "CLIP-SPARSE"),
         ("first 256 leaves", "CLIP-MANY-LEAVES"),
         ("grows a step late", "SCALE-GROWTH-TIMING"),
-        ("ignores the configured floor", "SCALE-CONFIGURED-FLOOR"),
+        ("takes no floor below one", "SCALE-CONFIGURED-FLOOR"),
         ("saves no step", "SCHED-RESUME"),
         ("no warmup stays at the start", "SCHED-EMPTY-PHASE"),
         ("averages an overflow", "NOISE-NONFINITE"),
