@@ -136,14 +136,7 @@ _RULES = (
         lambda subject: None if subject.takes_interludes else "it does nothing else between micro-batches",
         effort=0.2,
     ),
-    _Float32(
-        "ACC-COMBINED",
-        combined.check,
-        combined.edges(edges.COMBINED),
-        combined.strategy(edges.COMBINED),
-        combined.covers,
-        effort=0.2,
-    ),
+    combined.rule("ACC-COMBINED", edges.COMBINED),
 )
 
 ACCUMULATION = Area("accumulation", TrainCase, _RULES, describe, lambda subject: subject.train, checks.FACTS, fit)

@@ -146,15 +146,7 @@ _RULES = (
         dtypes=_HALVES,
         effort=0.2,
     ),
-    _StepRule(
-        "STEP-COMBINED",
-        combined.check,
-        combined.edges(edges.COMBINED),
-        combined.strategy(edges.COMBINED),
-        combined.covers,
-        dtypes=("float32",),
-        effort=0.2,
-    ),
+    combined.rule("STEP-COMBINED", edges.COMBINED),
 )
 
 STEP = Area("step", TrainCase, _RULES, describe, lambda subject: subject.train, checks.FACTS, fit)

@@ -1,14 +1,16 @@
 """Cases with several features at once, and the check that blames a failure on their combination alone."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from typing import Any
 
 from hypothesis import strategies as st
 
-from stepspec.adapters import StepConfig
+from stepspec.adapters import StepConfig, TrainingSubject
 from stepspec.conformance.mismatch import Mismatch
+from stepspec.conformance.rule import Rule
 from stepspec.conformance.training import checks
 from stepspec.conformance.training.case import OVERFLOW, Micro, TrainCase, TrainSetting, fit, history
 from stepspec.conformance.training.coverage import imposed, traits
@@ -39,7 +41,15 @@ _EVENTS: dict[str, dict[int, dict[str, Any]]] = {
 }
 
 
-def case_with(config: StepConfig, events: Sequence[str]) -> TrainCase:
+def rule(rule_id: str, configs: dict[str, StepConfig]) -> Rule[TrainingSubject, TrainCase]:
+    events = st.lists(st.sampled_from(list(_EVENTS)), min_size=2, max_size=4, unique=True)
+    cases = st.builds(_case_with, st.sampled_from(list(configs.values())), events)
+    return Rule(
+        rule_id, _check, partial(_edges, configs), lambda setting: cases, _covers, dtypes=("float32",), effort=0.2
+    )
+
+
+def _case_with(config: StepConfig, events: Sequence[str]) -> TrainCase:
     batches = list(_PLAIN[:-1] if "a short last window" in events else _PLAIN)
     for event in events:
         for index, changes in _EVENTS[event].items():
@@ -47,28 +57,19 @@ def case_with(config: StepConfig, events: Sequence[str]) -> TrainCase:
     return TrainCase(replace(config, accumulate=WINDOW), tuple(batches), start=float(config.optimizer == "adamw"))
 
 
-def edges(configs: dict[str, StepConfig]) -> Callable[[TrainSetting], dict[str, TrainCase]]:
+def _edges(configs: dict[str, StepConfig], setting: TrainSetting) -> dict[str, TrainCase]:
     """Each event under each config, and each two events under the first. Only those that the subject can take."""
-
-    def for_setting(setting: TrainSetting) -> dict[str, TrainCase]:
-        plans = [(name, events) for name in configs for events in [(), *combinations(_EVENTS, 1)]]
-        if not setting.profile.brief:
-            plans += [(next(iter(configs)), events) for events in combinations(_EVENTS, 2)]
-        cases: dict[TrainCase, str] = {}
-        for name, events in plans:
-            if (case := fit(setting, case_with(configs[name], events))) and covers(setting, case):
-                cases.setdefault(case, ", ".join((name, *events)))
-        return {name: case for case, name in cases.items()}
-
-    return for_setting
+    plans = [(name, events) for name in configs for events in [(), *combinations(_EVENTS, 1)]]
+    if not setting.profile.brief:
+        plans += [(next(iter(configs)), events) for events in combinations(_EVENTS, 2)]
+    cases: dict[TrainCase, str] = {}
+    for name, events in plans:
+        if (case := fit(setting, _case_with(configs[name], events))) and _covers(setting, case):
+            cases.setdefault(case, ", ".join((name, *events)))
+    return {name: case for case, name in cases.items()}
 
 
-def strategy(configs: dict[str, StepConfig]) -> Callable[[TrainSetting], st.SearchStrategy[TrainCase]]:
-    events = st.lists(st.sampled_from(list(_EVENTS)), min_size=2, max_size=4, unique=True)
-    return lambda setting: st.builds(case_with, st.sampled_from(list(configs.values())), events)
-
-
-def covers(setting: TrainSetting, case: TrainCase) -> bool:
+def _covers(setting: TrainSetting, case: TrainCase) -> bool:
     own, subject = traits(setting, case), setting.subject
     overflow = subject.variant.overflow
     beyond = (
@@ -86,7 +87,7 @@ def covers(setting: TrainSetting, case: TrainCase) -> bool:
     return own <= {*_FEATURES, "accumulates"} and len(_chosen(setting, case)) > 1 and not any(beyond)
 
 
-def check(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
+def _check(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
     """What is also wrong in a simpler case is the concern of the rule that covers that one."""
     if mismatches := list(checks.weights_and_average(setting, case)):
         simpler = (fit(setting, each) for each in _simpler(setting, case))
