@@ -31,10 +31,12 @@ def sharded(subject: Subject, layout: str = "jit", effort: float = 0.15) -> Any:
 
 
 def mesh_of(several: object, most: int | None = None) -> Any:
+    """Of every device, or else of just `most`."""
     first = next(iter(jnp.zeros(()).devices()))
     devices = jax.local_devices(backend=first.platform) if several else [first]
-    if several and len(devices) < 2:
-        raise Unsupported("JAX has one device; on a CPU, set XLA_FLAGS=--xla_force_host_platform_device_count=2")
+    if several and len(devices) < (needed := most or 2):
+        flag = f"--xla_force_host_platform_device_count={needed}"
+        raise Unsupported(f"JAX has fewer than {needed} devices; on a CPU, set XLA_FLAGS={flag}")
     return Mesh(np.array(devices[:most]), (AXIS,))
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from support import python
+from stepspec.conformance import report
+from support import python, stepspec
 
 pytestmark = pytest.mark.target("safe-jax")
 optax = pytest.importorskip("optax")
@@ -81,3 +82,12 @@ with jax.set_mesh(mesh):
 def test_explicit_meshes_work_and_a_gradient_that_is_summed_already_is_refused():
     outcome = python("-c", ON_A_MESH, XLA_FLAGS="--xla_force_host_platform_device_count=2", JAX_PLATFORMS="cpu")
     assert outcome.returncode == 0, outcome.stderr
+
+
+@pytest.mark.parametrize(("devices", "short_of_devices"), [(2, True), (4, False)])
+def test_four_replicas_are_judged_only_on_four_devices(devices, short_of_devices, tmp_path):
+    selection = ("--rule", "NOISE-REPLICAS", "--mode", "sharded-jit", "--dtype", "float32", "--jobs", "1")
+    flags = f"--xla_force_host_platform_device_count={devices}"
+    stepspec("run", "safe-jax", *selection, "--json", tmp_path / "r.json", XLA_FLAGS=flags)
+    (result,) = report.read(tmp_path / "r.json").results
+    assert (result.verdict, "fewer than 4 devices" in (result.reason or "")) == ("pass", short_of_devices)
