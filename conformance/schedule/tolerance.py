@@ -12,6 +12,7 @@ from stepspec.reference.schedule import Position, locate, rate_at
 
 VALUE_ROUNDINGS = 16
 PROGRESS_ROUNDINGS = 8
+COSINE_ROUNDINGS = 2
 ROUNDINGS_PER_RECURSION = 3
 
 
@@ -91,8 +92,19 @@ def _rates_nearby(position: Position, step: int, unit: float) -> list[float]:
     bounded = position.curve not in ("exponential", "inverse-sqrt")
     lengths = min(step / position.length, 4.0) if bounded and position.progress == 1 else step / position.length
     error = Fraction(PROGRESS_ROUNDINGS * unit * max(1.0, lengths))
-    nearby = (
+    shifted = (
         min(max(position.progress + shift, Fraction(0)), Fraction(1) if bounded else math.inf)
         for shift in (-error, error)
     )
-    return [rate_at(position), *(rate_at(replace(position, progress=Fraction(progress))) for progress in nearby)]
+    nearby = [position, *(replace(position, progress=Fraction(progress)) for progress in shifted)]
+    rates = list(map(rate_at, nearby))
+    if position.curve == "cosine" and position.power < 1 and position.progress < 1:
+        rates += [rate for each in nearby for rate in _under_a_root(each, unit)]
+    return rates
+
+
+def _under_a_root(position: Position, unit: float) -> list[float]:
+    """Near its end `1 + cos` has cancelled, and a power below 1 magnifies the rounding that is left."""
+    share, error = rate_at(replace(position, first=1.0, last=0.0, power=1.0)), COSINE_ROUNDINGS * unit
+    shares = (max(share - error, 0.0), min(share + error, 1.0))
+    return [position.last + (position.first - position.last) * each**position.power for each in shares]

@@ -7,8 +7,11 @@ import pytest
 
 from edits import REWRITES, planted, rewritten
 from miniatures import clipping, conventions, loss_scale, noise_scale, schedule, sharding, training
-from stepspec.adapters import Clipped, ClippingSubject, ClipVariant, ScheduleVariant
+from stepspec.adapters import Clipped, ClippingSubject, ClipVariant, ScheduleConfig, ScheduleVariant
 from stepspec.conformance.catalog import AREAS
+from stepspec.conformance.profiles import PROFILES
+from stepspec.conformance.schedule.tolerance import acceptable_rate
+from stepspec.conformance.setting import Setting
 from support import PROFILE, judge, results_of
 
 CORRECT = [
@@ -79,6 +82,19 @@ def test_a_schedule_that_stops_groups_from_rising_above_their_peak(rule):
     variant = ScheduleVariant(zero_peak="rises", group_end="shared")
     mended = replace(schedule.subject(), variant=variant, build=lambda *arguments: Mended(variant, *arguments))
     assert judge(mended, rule, "float64").verdict == "pass"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("length", [100, 10**4, 10**6])
+@pytest.mark.parametrize("power", [0.1, 0.5, 0.9])
+def test_the_root_of_a_cosine_that_has_cancelled(dtype, length, power):
+    subject, config = schedule.subject(), ScheduleConfig("cosine", peak=1.0, decay=length, power=power)
+    setting = Setting(subject, dtype, subject.modes[0], PROFILES["default"])
+    textbook = subject.build(config, np.zeros((), dtype), "eager")
+    steps = range(length - 100, length + 1)
+    assert [step for step in steps if not acceptable_rate(setting, config, step).holds(textbook.rate(step, 1.0))] == []
+    # On the last step nothing is left to cancel, so a root of the rounding is too much.
+    assert not acceptable_rate(setting, config, length).holds(setting.format.unit_roundoff**power + 1e-6)
 
 
 def test_a_meter_that_reads_a_negative_signal_out_as_an_epsilon():
