@@ -57,6 +57,7 @@ jobs:
       matrix:
         command:
           - tox -e patched-jax,patched-torch,patched-tensorflow,patched-paddle,patched-trainers
+          - tox -e tests
           - STEPSPEC_PROFILE=deep tox -e tests -- tests/suite/test_no_false_alarm.py
           - tox -e jax,tensorflow,paddle -- --seeds 10
           - tox -e torch,lightning,accelerate -- --seeds 10

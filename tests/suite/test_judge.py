@@ -135,7 +135,7 @@ def test_cases_do_not_depend_on_which_local_modules_are_imported(tmp_path):
     (tmp_path / "constants.py").write_text(f"NUMBERS = {list(range(101, 999, 7))}")
     program = (
         "from miniatures import clipping; from support import judge;"
-        "judge(clipping.subject(), 'CLIP-RESULT', profile='deep', announce=print)"
+        "judge(clipping.subject(), 'CLIP-RESULT', 'float64', 'deep', announce=print)"
     )
     environment = {
         "cwd": tmp_path,

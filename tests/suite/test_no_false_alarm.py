@@ -109,7 +109,9 @@ def test_a_meter_that_reads_a_negative_signal_out_as_an_epsilon():
 @pytest.mark.parametrize("subject", conventions.SUBJECTS, ids=lambda subject: subject.name)
 def test_the_conventions_of_real_trainers_fit(subject):
     rules = AREAS[subject.area].rules
-    results = [judge(subject, rule.id, dtype) for rule in rules for dtype in rule.dtypes_among(subject.dtypes, False)]
+    results = [
+        judge(subject, rule.id, dtype, PROFILE) for rule in rules for dtype in rule.dtypes_among(subject.dtypes, False)
+    ]
     assert [(r.rule, r.reason, r.failures) for r in results if r.verdict in ("fail", "error")] == []
     assert sum(result.verdict == "pass" for result in results) >= 3
 

@@ -8,7 +8,7 @@ import pytest
 from miniatures import conventions
 from stepspec.conformance import report
 from stepspec.conformance.catalog import AREAS
-from support import TESTS, judge, python, stepspec
+from support import PROFILE, TESTS, judge, python, stepspec
 
 EXAMPLES = TESTS.parent / "examples"
 GUIDE = TESTS.parent / "docs" / "adapters.md"
@@ -46,7 +46,7 @@ def test_each_template_works_as_it_is_written(tmp_path):
         assert stepspec("new", area, cwd=tmp_path).returncode == 0
     names = sorted(path.name for path in tmp_path.iterdir())
     assert stepspec("doctor", *names, cwd=tmp_path).returncode == 0
-    assert verdicts(tmp_path, *names) >= {(name, "pass") for name in names}
+    assert verdicts(tmp_path, *names, "--profile", PROFILE) >= {(name, "pass") for name in names}
     assert len(names) == len(AREAS)
 
 

@@ -7,10 +7,16 @@ import pytest
 
 from edits import FAULTS, planted
 from stepspec.conformance.catalog import AREAS, RULES, area_of
-from support import judge, on_each_seed, results_of
+from support import PROFILE, judge, on_each_seed, results_of
 
 # These would be slips in the fault's own code.
 SLIPS = {"raises:NameError", "raises:AttributeError", "raises:UnboundLocalError"}
+# A fault that needs a large model or a long run takes seconds, so `quick` keeps one of each kind for each rule.
+SLOW = [fault for fault in FAULTS if fault.shows in ("late", "size")]
+SAMPLE = [
+    *(fault for fault in FAULTS if fault not in SLOW),
+    *{(fault.rule, fault.shows): fault for fault in SLOW}.values(),
+]
 
 
 def raised_by(script):
@@ -37,7 +43,9 @@ def test_every_area_has_faults_that_hide():
     assert [area for area in AREAS if sum(hiding[area, how] for how in ("late", "last", "size", "sign")) < 5] == []
 
 
-@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: f"{fault.rule}: {fault.name}")
+@pytest.mark.parametrize(
+    "fault", SAMPLE if PROFILE == "quick" else FAULTS, ids=lambda fault: f"{fault.rule}: {fault.name}"
+)
 def test_the_rule_catches_the_fault(fault):
     subject = fault.subject()
     results = on_each_seed(lambda seed: judge(subject, fault.rule, fault.dtype, seed=seed))
