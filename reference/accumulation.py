@@ -29,7 +29,11 @@ def _weighted_mean(leaves: Sequence[Array], sizes: Sequence[int]) -> Array:
     stacked = np.stack([leaf.astype(np.float64) for leaf in leaves])
     with np.errstate(under="ignore", invalid="ignore"):
         # Scaled to at most 1, the terms cannot overflow, and fsum does not cancel.
-        exponent = np.frexp(np.max(np.abs(stacked), axis=0))[1]
-        terms = (np.ldexp(stacked, -exponent).reshape(len(sizes), -1) * np.array(sizes)[:, None]).T.tolist()
-        totals = [math.fsum(column) if all(map(math.isfinite, column)) else sum(column) for column in terms]
-        return np.asarray(np.ldexp(np.reshape(totals, stacked.shape[1:]) / sum(sizes), exponent))
+        exponent = np.frexp(np.max(np.abs(stacked), axis=0, where=np.isfinite(stacked), initial=0))[1]
+        terms = np.ldexp(stacked, -exponent).reshape(len(sizes), -1) * np.array(sizes)[:, None]
+        totals = terms.sum(axis=0)
+        # One addition is correctly rounded as it is.
+        if len(sizes) > 2:
+            finite = np.isfinite(terms).all(axis=0)
+            totals[finite] = list(map(math.fsum, terms.T[finite].tolist()))
+        return np.asarray(np.ldexp(totals.reshape(stacked.shape[1:]) / sum(sizes), exponent))

@@ -45,6 +45,19 @@ def test_the_big_batch_is_the_exact_mean_over_the_whole_range(dtype, data, sizes
     assert abs(Fraction(float(mean[0])) - exact) <= allowed
 
 
+def test_a_small_term_between_two_that_cancel_is_kept_beside_an_infinity():
+    batches = [
+        [np.array([1.0, np.inf, 1.0])],
+        [np.array([3 * 2.0**-80, -np.inf, 1.0])],
+        [np.array([-1.0, 1.0, np.inf])],
+    ]
+    np.testing.assert_array_equal(big_batch(batches)[0], [2.0**-80, np.nan, np.inf])
+
+
+def test_a_huge_finite_term_does_not_turn_an_infinity_into_nan():
+    assert big_batch([[np.array([np.inf])], [np.array([-1e308])]], [1, 8]) == [np.inf]
+
+
 def test_an_empty_micro_batch_is_left_out_and_a_nan_is_not():
     assert big_batch([[np.array([np.nan])], [np.array([3.0])]], [0, 2]) == [3.0]
     assert np.isnan(big_batch([[np.array([np.inf, 1])], [np.array([-np.inf, 1])]])[0]).tolist() == [True, False]
