@@ -16,6 +16,8 @@ from stepspec.reference.formats import BFLOAT16, Array, DType, Format, format_of
 
 SubjectKind = TypeVar("SubjectKind", bound=Subject)
 Returned = TypeVar("Returned")
+# What a run gave and the devices that it was on, the least recently used first.
+Traces = dict[str, tuple[Any, set[str]]]
 
 # A user's file may hold the code under test as well as its adapter, so only these are taken for the adapter's.
 _SLIPS = (NameError, AttributeError)
@@ -37,7 +39,7 @@ class LibraryRaised(Exception):
 class Setting(Generic[SubjectKind]):
     """`devices` collects where the subject's arrays really were, and a `witness` all that it returned or raised.
 
-    `imports` names the modules that register the device.
+    `imports` names the modules that register the device, and `traces` holds earlier runs for `recall.py`.
     """
 
     subject: SubjectKind
@@ -48,6 +50,7 @@ class Setting(Generic[SubjectKind]):
     devices: set[str] = field(default_factory=set)
     witness: list[Any] | None = None
     imports: tuple[str, ...] = ()
+    traces: Traces | None = None
 
     @property
     def format(self) -> Format:

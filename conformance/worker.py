@@ -30,7 +30,7 @@ from stepspec.conformance.memory import be_first_to_go
 from stepspec.conformance.porting.departure import Question, answer
 from stepspec.conformance.profiles import PROFILES
 from stepspec.conformance.results import Key, Result
-from stepspec.conformance.setting import Setting
+from stepspec.conformance.setting import Setting, Traces
 from stepspec.conformance.targets import Target
 
 
@@ -70,14 +70,15 @@ def main() -> None:
         return _send(replies, "description", Description((), {}, one_line(error)))
     description = describe(assignment.target, subjects, assignment.device)
     _send(replies, "description", description)
-    # A framework's import leaves millions of objects, which every later collection would walk.
-    gc.freeze()
     by_name = {subject.name: subject for subject in subjects}
+    traces: Traces = {}
     for task, payload in map(json.loads, requests):
+        # A framework imports millions of objects, some on first use, and some libraries collect in every call.
+        gc.freeze()
         if task == "judge":
             key = decode(Key, payload)
             announce = partial(_send, replies, "case", defaults=False)
-            reply: object = judge_key(assignment, description, by_name[key.subject], key, announce)
+            reply: object = judge_key(assignment, description, by_name[key.subject], key, announce, traces)
         elif task == "examine":
             reply = examine(by_name[payload], assignment.device)
         else:
@@ -85,6 +86,7 @@ def main() -> None:
             subject = by_name[question.subject]
             reply = answer(subject, decode(AREAS[subject.area].case_type, question.case), assignment.device)
         _send(replies, "reply", reply)
+        gc.collect()
     return None
 
 
@@ -94,15 +96,20 @@ def judge_key(
     subject: Subject,
     key: Key,
     announce: Callable[[Any], None] = lambda case: None,
+    traces: Traces | None = None,
 ) -> Result:
+    """`traces` carries the subjects' runs from one result to the next."""
     if reason := absent_api(subject):
         return bare_result(assignment.target.name, key, "unsupported", reason=reason)
     mode = next(mode for mode in subject.modes if mode.name == key.mode)
-    setting = Setting(
-        subject, key.dtype, mode, PROFILES[assignment.profile], assignment.device, imports=assignment.imports
-    )
+    profile, traces = PROFILES[assignment.profile], {} if traces is None else traces
+    setting = Setting(subject, key.dtype, mode, profile, assignment.device, imports=assignment.imports, traces=traces)
     on_file = assignment.on_file(key, description)
-    return Judge(assignment.target.name, key, setting, on_file, assignment.seed, announce, assignment.seeds).result()
+    result = Judge(assignment.target.name, key, setting, on_file, assignment.seed, announce, assignment.seeds).result()
+    if result.fallback:
+        # The next rule must hear that warning for itself.
+        traces.clear()
+    return result
 
 
 def _leave_with_the_parent(parent: int) -> None:

@@ -23,10 +23,10 @@ SEEDS = range(10)
 WITHOUT_STEPSPEC = "import runpy, sys; sys.modules['stepspec'] = None; runpy.run_path(sys.argv[1], run_name='__main__')"
 
 
-def judge(subject, rule, dtype="float32", profile="default", **options):
+def judge(subject, rule, dtype="float32", profile="default", traces=None, **options):
     """One result, in this process."""
     mode = subject.modes[0]
-    setting = Setting(subject, dtype, mode, PROFILES[profile])
+    setting = Setting(subject, dtype, mode, PROFILES[profile], traces={} if traces is None else traces)
     return Judge("miniature", Key(subject.name, rule, dtype, mode.name), setting, **options).result()
 
 
@@ -39,7 +39,8 @@ def on_each_seed(result_at):
 def results_of(subject, dtype, profile="default"):
     """Those of every rule in its area."""
     rules = (rule for rule in AREAS[subject.area].rules if rule.is_for("placements" in subject.domain.named))
-    return [judge(subject, rule.id, dtype, profile) for rule in rules if dtype in rule.dtypes]
+    traces = {}
+    return [judge(subject, rule.id, dtype, profile, traces) for rule in rules if dtype in rule.dtypes]
 
 
 def python(*arguments, cwd=None, **environment):

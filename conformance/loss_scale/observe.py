@@ -8,6 +8,7 @@ import numpy as np
 from stepspec.adapters import Scaler, Stepped
 from stepspec.conformance.errors import AdapterError
 from stepspec.conformance.loss_scale.case import PATTERN, ScalerCase, ScalerSetting, Steps
+from stepspec.conformance.recall import recalled
 from stepspec.conformance.repro.literals import array_literal, split_source, with_element
 from stepspec.conformance.setting import LibraryRaised, expect_type, optional_method, required_method
 from stepspec.reference.clipping import dense
@@ -43,6 +44,11 @@ def weight_dtype(setting: ScalerSetting) -> DType:
 
 
 def observe(setting: ScalerSetting, case: ScalerCase) -> Trace:
+    # A large model is seldom run twice, and its trace is large too.
+    return recalled(_run, setting, case) if case.layout is None else _run(setting, case)
+
+
+def _run(setting: ScalerSetting, case: ScalerCase) -> Trace:
     trace = Trace()
     weights, scale = np.zeros_like(case.gradient(Steps())), initial_state(case.config).scale
     try:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from stepspec.adapters import MicroBatch, Reading
 from stepspec.conformance.errors import AdapterError
 from stepspec.conformance.noise_scale.case import Group, NoiseCase, NoiseSetting
+from stepspec.conformance.recall import recalled
 from stepspec.conformance.repro.literals import array_literal, list_literal, split_source
 from stepspec.conformance.setting import LibraryRaised, expect_type
 
@@ -18,6 +19,11 @@ class Readings:
 
 
 def observe(setting: NoiseSetting, case: NoiseCase) -> Readings:
+    # A large model is seldom run twice, and its trace is large too.
+    return recalled(_run, setting, case) if case.layout is None else _run(setting, case)
+
+
+def _run(setting: NoiseSetting, case: NoiseCase) -> Readings:
     readings = Readings()
     windows = [
         [

@@ -8,6 +8,7 @@ import numpy as np
 from stepspec.adapters import Batch, Progress, Tensor
 from stepspec.conformance.errors import AdapterError
 from stepspec.conformance.reach import Layout
+from stepspec.conformance.recall import recalled
 from stepspec.conformance.repro.literals import LONGEST_LITERAL, array_literal, list_literal, split_source, with_element
 from stepspec.conformance.setting import LibraryRaised, expect_type
 from stepspec.conformance.training.case import PATTERN, Micro, TrainCase, TrainSetting
@@ -31,6 +32,11 @@ class Trace:
 
 
 def observe(setting: TrainSetting, case: TrainCase) -> Trace:
+    # A large model is seldom run twice, and its trace is large too.
+    return recalled(_run, setting, case) if case.layout == Layout() else _run(setting, case)
+
+
+def _run(setting: TrainSetting, case: TrainCase) -> Trace:
     trace, weights = Trace(), [setting.put(leaf) for leaf in case.first_weights(setting.dtype)]
     batches = [
         Batch(list(map(setting.put, case.gradient(micro, setting.dtype))), micro.size, **micro.flags)
