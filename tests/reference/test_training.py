@@ -58,6 +58,10 @@ def test_a_huge_finite_term_does_not_turn_an_infinity_into_nan():
     assert big_batch([[np.array([np.inf])], [np.array([-1e308])]], [1, 8]) == [np.inf]
 
 
+def test_the_mean_of_the_smallest_subnormal_is_not_lost_to_scaling():
+    assert big_batch([[np.array([5e-324])], [np.array([5e-324])]]) == [5e-324]
+
+
 def test_an_empty_micro_batch_is_left_out_and_a_nan_is_not():
     assert big_batch([[np.array([np.nan])], [np.array([3.0])]], [0, 2]) == [3.0]
     assert np.isnan(big_batch([[np.array([np.inf, 1])], [np.array([-np.inf, 1])]])[0]).tolist() == [True, False]
