@@ -10,9 +10,9 @@ import pytest
 
 from kernels import Kernels
 from stepspec.adapters import Mode, Subject, Tensor
-from stepspec.conformance import baseline
-from stepspec.conformance.measurement import Measurement
-from stepspec.conformance.targets import Target
+from stepspec.conformance.known_failures import baseline
+from stepspec.conformance.report.measurement import Measurement
+from stepspec.conformance.runner.targets import Target
 from stepspec.reference.blocks import blocks
 from stepspec.reference.clipping import dense
 from stepspec.reference.formats import Array, DType, format_of

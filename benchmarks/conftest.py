@@ -13,14 +13,16 @@ from bench import Bench, Entrant
 from kernels import kernels_for
 from stepspec.adapters import Subject, Unsupported
 from stepspec.adapters.frameworks import kind_of
-from stepspec.conformance import files, report
-from stepspec.conformance.errors import UsageError
-from stepspec.conformance.fallback import NO_FALLBACK
-from stepspec.conformance.loading import absent_api, describe, import_plugins, load_subjects, require_device
-from stepspec.conformance.measurement import Measurement
-from stepspec.conformance.publish.timings import COLUMNS, cells, tables_by_operation
-from stepspec.conformance.runner import Options
-from stepspec.conformance.targets import Target, resolve
+from stepspec.conformance import report
+from stepspec.conformance.core.setting import absent_api
+from stepspec.conformance.engine.fallback import NO_FALLBACK
+from stepspec.conformance.report.measurement import Measurement
+from stepspec.conformance.report.timings import COLUMNS, cells, tables_by_operation
+from stepspec.conformance.runner.run import Options
+from stepspec.conformance.runner.targets import Target, resolve
+from stepspec.conformance.runner.worker.loading import describe, import_plugins, load_subjects, require_device
+from stepspec.conformance.util import files
+from stepspec.conformance.util.errors import UsageError
 from stepspec.reference.formats import DTYPES
 from workloads import WORKLOADS
 

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from stepspec.conformance.targets import resolve
+from stepspec.conformance.runner.targets import resolve
 
 # A new, small process, since a child's peak starts from its parent's size.
 _MEASURE = (

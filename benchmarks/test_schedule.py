@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from stepspec.adapters import ScheduleConfig
-from stepspec.conformance.profiles import PROFILES
-from stepspec.conformance.schedule.case import ScheduleCase, fit
-from stepspec.conformance.schedule.tolerance import acceptable_near_jump
-from stepspec.conformance.setting import Setting
+from stepspec.conformance.areas.schedule.case import ScheduleCase, fit
+from stepspec.conformance.areas.schedule.tolerance import acceptable_near_jump
+from stepspec.conformance.core.profiles import PROFILES
+from stepspec.conformance.core.setting import Setting
 
 STEPS = 50
 RUN = ScheduleConfig("one-cycle-cosine", 1e-3, 1e-4, 1e-5, warmup=20, stable=10, decay=10**5, factor=0.999)

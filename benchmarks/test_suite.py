@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as array_strategies
 
 from bench import Floor
-from stepspec.conformance.judge import Judge
-from stepspec.conformance.profiles import PROFILES
-from stepspec.conformance.results import Key
-from stepspec.conformance.setting import Setting
+from stepspec.conformance.core.profiles import PROFILES
+from stepspec.conformance.core.results import Key
+from stepspec.conformance.core.setting import Setting
+from stepspec.conformance.engine.judge import Judge
 
 on_optax = pytest.mark.subjects(
     "clipping", where=lambda subject: subject.name == "optax.clip_by_global_norm", one_for_each_framework=True

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from stepspec.conformance.pytest_checks import parametrize_with_checks
+    from stepspec.conformance.runner.pytest_checks import parametrize_with_checks
 
 __all__ = ["parametrize_with_checks"]
 
@@ -12,6 +12,6 @@ def __getattr__(name: str) -> Any:
     # On first use, since it needs pytest and the command does not.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from stepspec.conformance.pytest_checks import parametrize_with_checks
+    from stepspec.conformance.runner.pytest_checks import parametrize_with_checks
 
     return parametrize_with_checks

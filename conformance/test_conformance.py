@@ -2,8 +2,8 @@
 
 import os
 
-from stepspec.conformance.pytest_checks import conformance_test
-from stepspec.conformance.runner import DEFAULT_SEED, Options
+from stepspec.conformance.runner.pytest_checks import conformance_test
+from stepspec.conformance.runner.run import DEFAULT_SEED, Options
 
 test_conformance = conformance_test(
     os.environ.get("STEPSPEC_TARGETS", "").split(),

@@ -93,7 +93,7 @@ def main() -> int:
             Path(path, "stepspec", package).symlink_to(ROOT / package)
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [path, os.environ.get("PYTHONPATH")]))
         sys.path.insert(0, path)
-        from stepspec.conformance.targets import named_targets
+        from stepspec.conformance.runner.targets import named_targets
 
         installed = [name for name, each in named_targets().items() if each.built_in and not each.missing_module()]
         targets = options.targets or installed

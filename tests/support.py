@@ -8,11 +8,11 @@ from pathlib import Path
 
 from hypothesis import settings
 
-from stepspec.conformance.catalog import AREAS
-from stepspec.conformance.judge import Judge
-from stepspec.conformance.profiles import PROFILES
-from stepspec.conformance.results import Key
-from stepspec.conformance.setting import Setting
+from stepspec.conformance.areas.catalog import AREAS
+from stepspec.conformance.core.profiles import PROFILES
+from stepspec.conformance.core.results import Key
+from stepspec.conformance.core.setting import Setting
+from stepspec.conformance.engine.judge import Judge
 
 TESTS = Path(__file__).parent
 PROPERTY = settings(derandomize=True, database=None, deadline=None, max_examples=150)

@@ -6,7 +6,7 @@ import deepspeed
 import torch
 
 from stepspec.adapters.frameworks.torch import default_device
-from stepspec.adapters.sharding.ranks import use_loopback
+from stepspec.adapters.sharding.rank_process import use_loopback
 
 ENVIRONMENT = ("DS_ACCELERATOR",)
 NO_SHARED_MEMORY = "switches off DeepSpeed's shared-memory all-reduce, which it would compile"

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from stepspec.adapters.sharding.ranks import Rank, Source
+from stepspec.adapters.sharding.rank_process import Rank, Source
 
 _POLL_SECONDS = 0.002
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from stepspec.conformance import report
-from stepspec.conformance.targets import named_targets
+from stepspec.conformance.runner.targets import named_targets
 from support import stepspec
 
 TARGETS = os.environ.get("STEPSPEC_TARGETS", "").split() or [

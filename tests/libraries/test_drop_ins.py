@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from stepspec.conformance.catalog import RULES
-from stepspec.conformance.drop_ins import LACKED
+from stepspec.conformance.areas.catalog import RULES
+from stepspec.conformance.engine.drop_ins import LACKED
 from support import TESTS, python
 
 FRAMEWORKS = ("torch", "jax", "tensorflow")

@@ -9,8 +9,8 @@ import pytest
 
 from stepspec.adapters.builtin import builtin_targets
 from stepspec.conformance import report
-from stepspec.conformance.catalog import AREAS
-from stepspec.conformance.codec import encode
+from stepspec.conformance.areas.catalog import AREAS
+from stepspec.conformance.util.codec import encode
 from support import TESTS, python, stepspec
 
 every_target = pytest.mark.parametrize(

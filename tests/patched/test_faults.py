@@ -11,11 +11,12 @@ import pytest
 from patched.catalog import FAULTS
 from patched.planting import planted
 from stepspec.adapters.builtin import keras_backend
-from stepspec.conformance.baseline import shipped
-from stepspec.conformance.loading import describe, load_subjects
-from stepspec.conformance.results import Key
-from stepspec.conformance.targets import named_targets, worker_environment
-from stepspec.conformance.worker import Assignment, judge_key
+from stepspec.conformance.core.results import Key
+from stepspec.conformance.known_failures.baseline import shipped
+from stepspec.conformance.runner.messages import Assignment
+from stepspec.conformance.runner.targets import named_targets, worker_environment
+from stepspec.conformance.runner.worker.loading import describe, load_subjects
+from stepspec.conformance.runner.worker.serve import judge_key
 from support import on_each_seed
 
 NAMED = named_targets()

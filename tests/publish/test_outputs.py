@@ -12,13 +12,13 @@ import pytest
 from markdown_it import MarkdownIt
 
 from stepspec.conformance import report
-from stepspec.conformance.errors import UsageError
-from stepspec.conformance.loading import Package
-from stepspec.conformance.publish import markdown
-from stepspec.conformance.publish.badge import Badge
-from stepspec.conformance.publish.diff import changes
-from stepspec.conformance.publish.gather import Source, gather, read_all
-from stepspec.conformance.publish.junit import junit
+from stepspec.conformance.report import markdown
+from stepspec.conformance.report.badge import Badge
+from stepspec.conformance.report.diff import changes
+from stepspec.conformance.report.gather import Source, gather, read_all
+from stepspec.conformance.report.junit import junit
+from stepspec.conformance.runner.messages import Package
+from stepspec.conformance.util.errors import UsageError
 from support import TESTS, stepspec, strict_json
 
 STORED = TESTS / "suite" / "data" / "report-v1.json"

@@ -7,9 +7,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from stepspec.conformance import report
-from stepspec.conformance.errors import UsageError
-from stepspec.conformance.publish.gather import gather, read_all
-from stepspec.conformance.publish.site.write import write_site
+from stepspec.conformance.report.gather import gather, read_all
+from stepspec.conformance.report.site.write import write_site
+from stepspec.conformance.util.errors import UsageError
 from support import TESTS
 
 STORED = TESTS / "suite" / "data" / "report-v1.json"

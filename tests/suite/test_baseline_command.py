@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import pytest
 
-from stepspec.conformance import baseline, targets
-from stepspec.conformance.baseline_update import Draft
-from stepspec.conformance.commands.baseline import baseline as baseline_command
-from stepspec.conformance.results import Result
+from stepspec.conformance.cli.baseline import baseline as baseline_command
+from stepspec.conformance.core.results import Result
+from stepspec.conformance.known_failures import baseline
+from stepspec.conformance.known_failures.update import Draft
+from stepspec.conformance.runner import targets
 from suite.shared import ADAPTER
 from support import TESTS
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepspec.adapters import ScheduleConfig
-from stepspec.conformance.clipping.case import ClipCase
-from stepspec.conformance.codec import DecodeError, decode, encode
+from stepspec.conformance.areas.clipping.case import ClipCase
+from stepspec.conformance.util.codec import DecodeError, decode, encode
 from support import PROPERTY
 
 

@@ -5,9 +5,9 @@ import pytest
 from edits import planted
 from miniatures import conventions, loss_scale, schedule
 from stepspec.adapters import ScalerConfig, ScheduleConfig, schedule_function
-from stepspec.conformance.loss_scale.case import ScalerCase, finite, overflow
-from stepspec.conformance.porting.departure import answer
-from stepspec.conformance.schedule.case import ScheduleCase
+from stepspec.conformance.areas.loss_scale.case import ScalerCase, finite, overflow
+from stepspec.conformance.areas.schedule.case import ScheduleCase
+from stepspec.conformance.tools.compare.departure import answer
 from support import TESTS, stepspec
 
 RECIPE = ScheduleCase(ScheduleConfig("cosine", peak=3e-4, end=3e-5, warmup=2000, decay=598_000))

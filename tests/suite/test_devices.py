@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from miniatures import clipping
-from stepspec.conformance.baseline import Baseline, KnownFailure, Sighting
-from stepspec.conformance.results import Key
-from stepspec.conformance.targets import worker_environment
+from stepspec.conformance.core.results import Key
+from stepspec.conformance.known_failures.baseline import Baseline, KnownFailure, Sighting
+from stepspec.conformance.runner.targets import worker_environment
 from support import TESTS, python, stepspec
 
 EXAMPLE = TESTS.parent / "examples" / "plain_function.py"

@@ -17,7 +17,7 @@ from stepspec.adapters import (
     clipping_function,
     schedule_function,
 )
-from stepspec.conformance.doctor.examine import examine
+from stepspec.conformance.tools.doctor.examine import examine
 from support import stepspec
 
 

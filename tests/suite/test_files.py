@@ -5,8 +5,10 @@ import re
 
 import pytest
 
-from stepspec.conformance import baseline, files, report
-from stepspec.conformance.errors import UsageError
+from stepspec.conformance import report
+from stepspec.conformance.known_failures import baseline
+from stepspec.conformance.util import files
+from stepspec.conformance.util.errors import UsageError
 from support import TESTS, stepspec
 
 REPORT = TESTS / "suite" / "data" / "report-v1.json"

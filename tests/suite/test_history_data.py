@@ -9,8 +9,8 @@ from packaging.version import Version
 from history.environments import BASES
 from history.pairs import PAIRS
 from stepspec.adapters.builtin import builtin_targets
-from stepspec.conformance.catalog import RULES
-from stepspec.conformance.mismatch import SYMPTOMS
+from stepspec.conformance.areas.catalog import RULES
+from stepspec.conformance.core.mismatch import SYMPTOMS
 from support import TESTS
 
 PAGE = (TESTS.parent / "docs" / "history.md").read_text()

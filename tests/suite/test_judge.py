@@ -10,10 +10,10 @@ import pytest
 from edits import planted
 from miniatures import clipping, loss_scale, schedule
 from stepspec.adapters import Clipped, ClippingSubject, Domain, Framework, Unsupported
-from stepspec.conformance.baseline import KnownFailure, Sighting
-from stepspec.conformance.codec import encode
-from stepspec.conformance.mismatch import Interval, compare, outliers
-from stepspec.conformance.wording import replay_command
+from stepspec.conformance.core.mismatch import Interval, compare, outliers
+from stepspec.conformance.known_failures.baseline import KnownFailure, Sighting
+from stepspec.conformance.runner.wording import replay_command
+from stepspec.conformance.util.codec import encode
 from support import judge, python
 
 ZEROED = Sighting(

@@ -2,7 +2,7 @@
 
 import os
 
-from stepspec.conformance.catalog import RULES
+from stepspec.conformance.areas.catalog import RULES
 from support import TESTS, stepspec
 
 

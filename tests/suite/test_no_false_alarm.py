@@ -8,10 +8,10 @@ import pytest
 from edits import REWRITES, planted, rewritten
 from miniatures import clipping, conventions, loss_scale, noise_scale, schedule, sharding, training
 from stepspec.adapters import Clipped, ClippingSubject, ClipVariant, ScheduleConfig, ScheduleVariant
-from stepspec.conformance.catalog import AREAS
-from stepspec.conformance.profiles import PROFILES
-from stepspec.conformance.schedule.tolerance import acceptable_rate
-from stepspec.conformance.setting import Setting
+from stepspec.conformance.areas.catalog import AREAS
+from stepspec.conformance.areas.schedule.tolerance import acceptable_rate
+from stepspec.conformance.core.profiles import PROFILES
+from stepspec.conformance.core.setting import Setting
 from support import PROFILE, judge, results_of
 
 CORRECT = [

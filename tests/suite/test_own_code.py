@@ -7,7 +7,7 @@ import pytest
 
 from miniatures import conventions
 from stepspec.conformance import report
-from stepspec.conformance.catalog import AREAS
+from stepspec.conformance.areas.catalog import AREAS
 from support import PROFILE, TESTS, judge, python, stepspec
 
 EXAMPLES = TESTS.parent / "examples"

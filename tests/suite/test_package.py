@@ -9,7 +9,8 @@ import zipfile
 import pytest
 
 from stepspec.adapters.builtin import builtin_targets
-from stepspec.conformance import baseline, report
+from stepspec.conformance import report
+from stepspec.conformance.known_failures import baseline
 from support import TESTS, python
 
 ROOT = TESTS.parent
@@ -45,7 +46,8 @@ def test_the_reference_needs_numpy_and_ml_dtypes_alone():
 
 def test_the_command_and_the_worker_import_no_framework_and_no_pytest():
     assert (
-        imported_by("stepspec.conformance.cli", "stepspec.conformance.worker") & {*FRAMEWORKS, "pytest", "_pytest"}
+        imported_by("stepspec.conformance.cli", "stepspec.conformance.runner.worker.serve")
+        & {*FRAMEWORKS, "pytest", "_pytest"}
         == set()
     )
 

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from edits import FAULTS, planted
-from stepspec.conformance.catalog import AREAS, RULES, area_of
+from stepspec.conformance.areas.catalog import AREAS, RULES, area_of
 from support import PROFILE, judge, on_each_seed, results_of
 
 # These would be slips in the fault's own code.

@@ -9,14 +9,14 @@ import pytest
 from edits import planted
 from miniatures import loss_scale, noise_scale, training
 from stepspec.adapters import Framework
-from stepspec.conformance.baseline import Baseline
-from stepspec.conformance.judge import Judge
-from stepspec.conformance.loading import Description
-from stepspec.conformance.profiles import PROFILES
-from stepspec.conformance.results import Key
-from stepspec.conformance.setting import Setting
-from stepspec.conformance.targets import Target
-from stepspec.conformance.worker import Assignment, judge_key
+from stepspec.conformance.core.profiles import PROFILES
+from stepspec.conformance.core.results import Key
+from stepspec.conformance.core.setting import Setting
+from stepspec.conformance.engine.judge import Judge
+from stepspec.conformance.known_failures.baseline import Baseline
+from stepspec.conformance.runner.messages import Assignment, Description
+from stepspec.conformance.runner.targets import Target
+from stepspec.conformance.runner.worker.serve import judge_key
 from support import judge, results_of
 
 

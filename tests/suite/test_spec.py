@@ -7,8 +7,8 @@ from dataclasses import fields
 import pytest
 
 from miniatures import clipping, loss_scale, noise_scale, schedule, training
-from stepspec.conformance.catalog import AREAS
-from stepspec.conformance.spec import prose, statements
+from stepspec.conformance.areas.catalog import AREAS
+from stepspec.conformance.core.spec import prose, statements
 
 VARIANTS = {
     subject.area: subject.variant

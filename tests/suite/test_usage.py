@@ -2,7 +2,7 @@
 
 import pytest
 
-from stepspec.conformance.targets import named_targets
+from stepspec.conformance.runner.targets import named_targets
 from suite.shared import ADAPTER, BASELINE, INFINITE
 
 

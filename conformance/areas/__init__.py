@@ -1,0 +1,1 @@
+"""A folder for each area of the specification, and the catalog that lists them."""

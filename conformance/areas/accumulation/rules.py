@@ -1,0 +1,142 @@
+"""The accumulation rules, in the order of `spec/accumulation.md`."""
+
+from functools import partial
+
+from hypothesis import strategies as st
+
+from stepspec.adapters import StepConfig, TrainingSubject
+from stepspec.conformance.areas.accumulation import edges
+from stepspec.conformance.areas.accumulation.edges import ADAMW, AVERAGED, CLIPPED, MOMENTUM, SCHEDULED, THREE, TWO
+from stepspec.conformance.areas.training import checks, combined
+from stepspec.conformance.areas.training.case import Micro, TrainCase, describe, fit
+from stepspec.conformance.areas.training.coverage import covers, lacks_resume
+from stepspec.conformance.areas.training.strategies import over
+from stepspec.conformance.core.rule import Area, Rule, lacks_sizes, needs
+
+_AnyDType = partial(Rule[TrainingSubject, TrainCase], effort=0.5)
+_Float32 = partial(_AnyDType, dtypes=("float32",))
+_accumulating = partial(covers, "accumulates")
+_NEEDS_OPTIMIZERS = needs("optimizer", "choice of optimizer")
+_LARGE_PAIRS = st.lists(st.builds(Micro, st.sampled_from([40000.0, 60000.0, 300.0])), min_size=2, max_size=2)
+
+_RULES = (
+    _AnyDType(
+        "ACC-BIG-BATCH",
+        checks.updates,
+        edges.big_batch,
+        over(TWO, THREE),
+        _accumulating(),
+        effort=1.0,
+        far_edges=edges.far_big_batch,
+    ),
+    _Float32(
+        "ACC-MID-WINDOW", checks.mid_window, edges.mid_window, over(THREE, ADAMW), _accumulating(allowed=("stateful",))
+    ),
+    _Float32("ACC-SINGLE", checks.single, edges.single, over(StepConfig()), covers()),
+    _Float32(
+        "ACC-SIZES",
+        checks.updates,
+        edges.sizes,
+        over(TWO, THREE, traits=("sizes",)),
+        _accumulating("sizes"),
+        lacks_sizes,
+        far_edges=edges.far_sizes,
+    ),
+    _Float32(
+        "ACC-SHORT-WINDOW",
+        checks.weights,
+        edges.short_window,
+        over(TWO, THREE, traits=("short-window",)),
+        _accumulating("short-window", allowed=("clips", "schedule")),
+    ),
+    _Float32(
+        "ACC-NONFINITE",
+        checks.weights,
+        edges.nonfinite,
+        over(TWO, THREE, traits=("overflow",)),
+        _accumulating("overflow"),
+    ),
+    _AnyDType(
+        "ACC-LONG-WINDOW",
+        checks.updates,
+        edges.long_window,
+        over(StepConfig(accumulate=320)),
+        _accumulating("long"),
+        dtypes=("bfloat16",),
+        effort=0.02,
+    ),
+    _AnyDType(
+        "ACC-HALF-RANGE",
+        checks.weights,
+        edges.half_range,
+        lambda setting: _LARGE_PAIRS.map(lambda pair: TrainCase(TWO, tuple(pair))),
+        _accumulating("range", allowed=("sizes",)),
+        lambda subject: "it sums, and the sum does not fit" if subject.variant.reduction == "sum" else None,
+        dtypes=("float16",),
+    ),
+    _AnyDType(
+        "ACC-MIXED-DTYPES",
+        checks.updates,
+        edges.mixed_dtypes,
+        over(TWO, mixed=True),
+        _accumulating("mixed"),
+        dtypes=("float16", "bfloat16"),
+    ),
+    _Float32(
+        "ACC-CLIP-ONCE",
+        checks.updates,
+        edges.clip_once,
+        over(CLIPPED),
+        _accumulating("clips", allowed=("stateful",)),
+        needs("clip_norm", "clipping"),
+        far_edges=edges.far_clip_once,
+    ),
+    _Float32(
+        "ACC-SCHEDULE-ONCE",
+        checks.updates,
+        edges.schedule_once,
+        over(SCHEDULED),
+        _accumulating("schedule", allowed=("stateful",)),
+        needs("rate_factor", "schedule"),
+        far_edges=edges.far_schedule_once,
+    ),
+    _Float32(
+        "ACC-OPTIMIZER-ONCE",
+        checks.updates,
+        edges.optimizer_once,
+        over(MOMENTUM, ADAMW),
+        _accumulating("stateful"),
+        _NEEDS_OPTIMIZERS,
+        far_edges=edges.far_optimizer_once,
+    ),
+    _Float32(
+        "ACC-AVERAGE-ONCE",
+        checks.average,
+        edges.average_once,
+        over(AVERAGED),
+        covers("average", allowed=("accumulates", "overflow")),
+        needs("average", "weight averaging"),
+    ),
+    _AnyDType(
+        "ACC-RESUME",
+        checks.resume,
+        edges.resume,
+        over(MOMENTUM, THREE, traits=("resume",)),
+        _accumulating("resume", allowed=("stateful", "schedule", "sizes", "average", "clips")),
+        lacks_resume,
+        dtypes=("float16", "bfloat16", "float32"),
+        effort=0.2,
+    ),
+    _Float32(
+        "ACC-UNDISTURBED",
+        checks.weights,
+        edges.undisturbed,
+        over(MOMENTUM, THREE, traits=("interlude",)),
+        _accumulating("interlude", allowed=("stateful", "average")),
+        lambda subject: None if subject.takes_interludes else "it does nothing else between micro-batches",
+        effort=0.2,
+    ),
+    combined.rule("ACC-COMBINED", edges.COMBINED),
+)
+
+ACCUMULATION = Area("accumulation", TrainCase, _RULES, describe, lambda subject: subject.train, checks.FACTS, fit)

@@ -1,0 +1,104 @@
+"""The cases and checks of the rules about sharded gradients."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from hypothesis import strategies as st
+
+from stepspec.conformance.areas.clipping import checks
+from stepspec.conformance.areas.clipping.case import ClipCase, ClipSetting, Leaf, case
+from stepspec.conformance.areas.clipping.edges import Edges
+from stepspec.conformance.areas.clipping.expected import Expected
+from stepspec.conformance.areas.clipping.observe import Observed, script
+from stepspec.conformance.areas.clipping.strategies import Cases
+from stepspec.conformance.core.mismatch import Mismatch
+from stepspec.conformance.core.setting import LibraryRaised
+from stepspec.reference.parameters import Placement
+
+_PLACEMENTS: list[tuple[Placement, ...]] = [
+    ("split",), ("split", "replicated"), ("replicated", "split"), ("replicated",), ("first", "last"), ("last",),
+]  # fmt: skip
+_UNEVEN = Leaf((1.0, -2.0, 0.25, 0.0, 3.0), (3, 4))
+
+
+def placed(plain: ClipCase, *placements: Placement, rank: int = 0) -> ClipCase:
+    return replace(plain, config=replace(plain.config, placements=placements, rank=rank))
+
+
+def ordinary_edges(setting: ClipSetting) -> Edges:
+    return {
+        "uneven shards": placed(case(1, (3, -4), _UNEVEN), "split", rank=-1),
+        "one element on each rank": placed(case(1, (3, 4)), "split"),
+        "an empty shard": placed(case(1, (3, 4), (12,)), "split", rank=-1),
+        "a replicated leaf": placed(case(1, (3, 4), _UNEVEN), "replicated", "split", rank=-1),
+        "only the whole is above the threshold": placed(case(1, (0.75, -0.75)), "split"),
+        "a shard of zeros": placed(case(1, (0, 4)), "split"),
+        "a leaf on each rank": placed(case(1, (3, -4), _UNEVEN), "first", "last"),
+        "a rank with no leaves": placed(case(1, (3, 4)), "last"),
+        **{f"order {p:g}": placed(case(1, (1.5, -2), (0.5, 0, -1), order=p), "split") for p in (1.0, 3.0, math.inf)},
+        "an empty shard, order inf": placed(case(1, (3, 4), (12,), order=math.inf), "split"),
+    }
+
+
+def half_range_edges(setting: ClipSetting) -> Edges:
+    return {
+        "squares overflow": placed(case(1, (300, 400)), "split"),
+        "squares underflow": placed(case(1, (3e-5, 4e-5)), "split"),
+        "squares overflow, a leaf on each rank": placed(case(1, (300,), (400,)), "first", "last"),
+    }
+
+
+def nonfinite_edges(setting: ClipSetting) -> Edges:
+    edges = {}
+    for order in (math.inf, 2.0):
+        for bad in (math.nan, math.inf):
+            edges[f"{bad} on the last rank, order {order:g}"] = placed(case(1, (1, bad), order=order), "split")
+            edges[f"{bad} on the first rank, order {order:g}"] = placed(
+                case(1, (bad, 1), order=order), "split", rank=-1
+            )
+        edges[f"nan in a later stage, order {order:g}"] = placed(
+            case(1, (1,), (math.nan,), order=order), "first", "last"
+        )
+    return edges
+
+
+def anywhere(plain: Callable[[ClipSetting], Cases]) -> Callable[[ClipSetting], Cases]:
+    return lambda setting: st.builds(
+        lambda drawn, placements, rank: placed(drawn, *placements, rank=rank),
+        plain(setting),
+        st.sampled_from(_PLACEMENTS),
+        st.sampled_from([0, -1]),
+    )
+
+
+def gradients_and_norm(setting: ClipSetting, case: ClipCase) -> Iterator[Mismatch]:
+    return _only_when_sharded(checks.gradients_and_norm, setting, case)
+
+
+def nonfinite(setting: ClipSetting, case: ClipCase) -> Iterator[Mismatch]:
+    return _only_when_sharded(_seen_by_every_rank if setting.subject.returns_norm else checks.nonfinite, setting, case)
+
+
+def _only_when_sharded(
+    check: Callable[[ClipSetting, ClipCase], Iterator[Mismatch]], setting: ClipSetting, case: ClipCase
+) -> Iterator[Mismatch]:
+    if (mismatches := list(check(setting, case))) and not any(check(setting, placed(case))):
+        yield from mismatches
+
+
+def _seen_by_every_rank(setting: ClipSetting, case: ClipCase) -> Iterator[Mismatch]:
+    def raises_as_declared(raised: LibraryRaised) -> bool:
+        return setting.subject.variant.nonfinite == "raise" and getattr(raised.error, "on_every_rank", True)
+
+    return checks.run(setting, case, _norm_is_not_finite, may_raise=raises_as_declared)
+
+
+def _norm_is_not_finite(expected: Expected, observed: Observed) -> Iterator[Mismatch]:
+    if observed.norm is not None and math.isfinite(observed.norm):
+        what = f"the norm on the {'last' if expected.config.rank else 'first'} rank"
+        source = partial(script, expected.setting, expected.case, "float(result.norm)")
+        yield Mismatch(
+            "undetectable", what, observed.norm, "not finite", expected.facts(), source, "not np.isfinite(observed)"
+        )

@@ -1,0 +1,81 @@
+"""A noise-scale case: windows of groups, each with its mean gradient."""
+
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from stepspec.adapters import NoiseConfig, NoiseScaleSubject
+from stepspec.conformance.core.large_cases import Layout
+from stepspec.conformance.core.rule import fit_config
+from stepspec.conformance.core.setting import Setting
+from stepspec.conformance.util.text import config_text, numbers
+from stepspec.reference.formats import Array, DType
+from stepspec.reference.rounding import round_to
+
+NoiseSetting: TypeAlias = Setting[NoiseScaleSubject]
+
+_MOST_LEAVES = 3
+
+
+@dataclass(frozen=True)
+class Group:
+    """The mean gradient of `size` examples, `copies` times over."""
+
+    values: tuple[float, ...]
+    size: int = 1
+    copies: int = 1
+
+    def leaves(self, dtype: DType, layout: Layout | None = None) -> list[Array]:
+        """The values are spread evenly over a `layout`, from its first element to its last, with zeros between."""
+        values = round_to(self.values, dtype)
+        if layout is None:
+            return np.array_split(values, min(len(values), _MOST_LEAVES))
+        vector = np.zeros(layout.size, values.dtype)
+        vector[self.positions(layout)] = values
+        return layout.split(vector)
+
+    def positions(self, layout: Layout) -> list[int]:
+        return [index * (layout.size - 1) // max(len(self.values) - 1, 1) for index in range(len(self.values))]
+
+
+@dataclass(frozen=True)
+class NoiseCase:
+    """The windows are gone through `rounds` times."""
+
+    config: NoiseConfig
+    windows: tuple[tuple[Group, ...], ...]
+    rounds: int = 1
+    layout: Layout | None = None
+
+    def each_window(self) -> list[list[Group]]:
+        return [[group for group in window for _ in range(group.copies)] for window in self.windows] * self.rounds
+
+
+def scalars(*windows: tuple[float, ...], decay: float = 0.0, replicas: int = 1) -> NoiseCase:
+    """A case whose gradients are single numbers."""
+    groups = tuple(tuple(Group((float(value),)) for value in window) for window in windows)
+    return NoiseCase(NoiseConfig(decay, replicas), groups)
+
+
+def fit(setting: NoiseSetting, case: NoiseCase) -> NoiseCase | None:
+    if not setting.subject.takes_sizes:
+        case = replace(
+            case, windows=tuple(tuple(replace(group, size=1) for group in window) for window in case.windows)
+        )
+    fitted: NoiseCase | None = fit_config(setting, case)
+    return fitted
+
+
+def describe(case: NoiseCase) -> list[str]:
+    windows = [
+        f"window {number}: {', '.join(map(_describe_group, window))}" for number, window in enumerate(case.windows, 1)
+    ]
+    notes = [f"all of them {case.rounds} times over"] * (case.rounds > 1)
+    notes += [f"each spread over {case.layout}"] * bool(case.layout)
+    return [config_text(case.config, always=("decay",)), *windows, *notes]
+
+
+def _describe_group(group: Group) -> str:
+    size = "" if group.size == 1 else f" of {group.size} examples"
+    return ("" if group.copies == 1 else f"{group.copies} times ") + numbers(group.values) + size

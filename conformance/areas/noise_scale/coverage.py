@@ -1,0 +1,40 @@
+"""Which cases each noise-scale rule covers. One cause should fail one rule, so each leaves the ordinary in one way."""
+
+import math
+
+from stepspec.conformance.areas.noise_scale.case import NoiseCase, NoiseSetting
+from stepspec.conformance.areas.noise_scale.tolerance import MOST_ORDINARY_GROUPS, window_estimate
+from stepspec.conformance.core.rule import Covers
+
+SMALLEST_ORDINARY = 2.0**-4
+LARGEST_ORDINARY = 2.0**3
+LEAST_ORDINARY_NOISE = 1e-3
+
+
+def traits(setting: NoiseSetting, case: NoiseCase) -> set[str]:
+    """The ways in which a case is not ordinary."""
+    windows = case.each_window()
+    estimates = [window_estimate(setting, window) for window in windows[: len(case.windows)]]
+    magnitudes = [abs(value) for window in case.windows for group in window for value in group.values]
+    small = any(0 < magnitude < SMALLEST_ORDINARY for magnitude in magnitudes)
+    found = {
+        "history": len(windows) > 1,
+        "smoothed": len(windows) > 1 and case.config.decay > 0,
+        "changing-length": len({len(window) for window in windows}) > 1,
+        "sizes": any(group.size != 1 for window in windows for group in window),
+        "replicas": case.config.replicas > 1,
+        "ragged": any(len(window) % case.config.replicas for window in windows),
+        "single": any(estimate.status == "insufficient" for estimate in estimates),
+        "nonfinite": any(estimate.status == "nonfinite" for estimate in estimates),
+        "unresolved": any(estimate.status in ("unresolved", "degenerate") for estimate in estimates),
+        "range": small or any(LARGEST_ORDINARY < magnitude < math.inf for magnitude in magnitudes),
+        "low-noise": any(
+            estimate.noise is not None and estimate.noise < LEAST_ORDINARY_NOISE for estimate in estimates
+        ),
+        "long": any(len(window) > MOST_ORDINARY_GROUPS for window in windows),
+    }
+    return {trait for trait, has in found.items() if has}
+
+
+def covers(*required: str, allowed: tuple[str, ...] = ()) -> Covers[NoiseSetting, NoiseCase]:
+    return Covers(traits, required, allowed)

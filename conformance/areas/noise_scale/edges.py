@@ -1,0 +1,129 @@
+"""The named edge cases of each noise-scale rule. The first of each is the one that `quick` keeps in slow modes."""
+
+import math
+from dataclasses import replace
+
+from stepspec.adapters import NoiseConfig
+from stepspec.conformance.areas.noise_scale.case import Group, NoiseCase, NoiseSetting, scalars
+from stepspec.conformance.core.large_cases import Reach
+
+Edges = dict[str, NoiseCase]
+
+_SEVEN = (1.0, -2.0, 1.5, 1.0, -1.5, 2.0, 3.0)
+
+
+def _one_window(*groups: Group) -> NoiseCase:
+    return NoiseCase(NoiseConfig(), (groups,))
+
+
+def estimate(setting: NoiseSetting) -> Edges:
+    return {
+        "two numbers": scalars((1, 3)),
+        "unequal norms": scalars((0.5, 1.5)),
+        "equal norms": _one_window(Group((2.0, 1.0)), Group((1.0, 2.0))),
+        "three leaves": _one_window(
+            Group((4.0, 0.0, 1.0, 1.0)), Group((1.0, 3.0, 1.0, 2.0)), Group((2.0, 1.0, 1.0, -1.0))
+        ),
+        "negative numbers": scalars((-1, -3)),
+        "a group of zeros": scalars((0, 4, 5)),
+        "little noise": scalars((4, 4.125)),
+        "eight groups": scalars((1, 3, 2, 2.5, -0.5, 1.5, 2, 4)),
+    }
+
+
+def far_estimate(setting: NoiseSetting, reach: Reach) -> Edges:
+    window = (Group(_SEVEN), Group(tuple(2 * value + 0.5 for value in _SEVEN)))
+    return {name: NoiseCase(NoiseConfig(), (window,), layout=layout) for name, layout in reach.layouts.items()}
+
+
+def sizes(setting: NoiseSetting) -> Edges:
+    return {
+        "1, 2 and 3 examples": _one_window(Group((4.0, 0.0), 1), Group((1.0, 3.0), 2), Group((2.0, 1.0), 3)),
+        "equal, and more than one": _one_window(Group((1.0, 2.0), 2), Group((3.0, 0.0), 2)),
+        "more in the middle": _one_window(Group((1.0,), 2), Group((4.0,), 5), Group((2.0,), 2)),
+        "a group of none": _one_window(Group((1.0,), 2), Group((7.0,), 0), Group((3.0,), 5)),
+        "as many as there are tokens": _one_window(Group((1.0,), 70_000), Group((3.0,), 50_000)),
+    }
+
+
+def replicas(setting: NoiseSetting) -> Edges:
+    return {
+        "two micro-batches on each": scalars((1, 3, 1.5, 3), replicas=2),
+        "one micro-batch on each": scalars((1, 3), replicas=2),
+        "more examples on one": NoiseCase(
+            NoiseConfig(replicas=2), (tuple(map(Group, [(4.0,), (2.0,), (3.0,), (2.5,)], [1, 5, 2, 3])),)
+        ),
+        "smoothed": scalars((1, 3, 1.5, 3), (4, 5, 2, 3), (0.5, 2, 1, 1), decay=0.5, replicas=2),
+        "four replicas": scalars((1, 3, 1.5, 4), replicas=4),
+    }
+
+
+def single(setting: NoiseSetting) -> Edges:
+    return {
+        "between two good windows": scalars((1, 3), (2,), (2, 3), decay=0.5),
+        "first": scalars((2,), (1, 3), decay=0.5),
+        "before two good windows": scalars((1, 3), (2,), (2, 3), (4, 5), decay=0.5),
+        "twice in a row": scalars((1, 3), (2,), (4,), (2, 3), decay=0.5),
+    }
+
+
+def unresolved(setting: NoiseSetting) -> Edges:
+    return {"pure noise": scalars((1, -1)), "mostly noise": scalars((3, -1)), "all zero": scalars((0, 0))}
+
+
+def nonfinite(setting: NoiseSetting) -> Edges:
+    good = (Group((1.0, 2.0, -1.0)), Group((3.0, 1.0, -2.0)))
+    spoilt = [(good[0], Group((3.0, 1.0, poison))) for poison in (-math.inf, math.inf)]
+    return {
+        "one overflow": scalars((math.inf, 1), (1, 3), decay=0.5),
+        "a NaN between two good windows": scalars((1, 3), (1, math.nan), (2, 3), decay=0.5),
+        "beside enough good groups": scalars((1, 3, 2), (4, math.inf, 5), (2, 3, 1), decay=0.5),
+        "twice in a row, in the last leaf": NoiseCase(NoiseConfig(0.5), (good, *spoilt, good)),
+    }
+
+
+def far_nonfinite(setting: NoiseSetting, reach: Reach) -> Edges:
+    edges = {}
+    for name, case in far_estimate(setting, reach).items():
+        [good] = case.windows
+        spoilt = (good[0], Group((*_SEVEN[:-1], math.nan)))
+        edges[name] = replace(case, config=NoiseConfig(0.5), windows=(spoilt, good))
+    return edges
+
+
+def smoothing(setting: NoiseSetting) -> Edges:
+    return {
+        "three windows": scalars((1, 3), (4, 5), (0.5, 2), decay=0.5),
+        "a slow decay": scalars((1, 3), (4, 5), (0.5, 2), decay=0.99),
+        "until the first is forgotten": scalars(*[(1, 3), (4, 5), (0.5, 2)] * 4, decay=0.5),
+        "no smoothing": scalars((1, 3), (4, 5)),
+    }
+
+
+def far_smoothing(setting: NoiseSetting, reach: Reach) -> Edges:
+    three = scalars((1, 3), (4, 5), (0.5, 2), decay=0.999)
+    shifting = scalars(*[(1, 3)] * 100, *[(4, 5)] * 100, decay=0.9999)
+    return {"hundreds of windows": replace(three, rounds=reach.steps // 3), "a very slow decay": shifting}
+
+
+def changing_length(setting: NoiseSetting) -> Edges:
+    return {"two, four, three": scalars((1, 3), (1, 3, 2, 4), (4, 5, 3), decay=0.5)}
+
+
+def no_clamp(setting: NoiseSetting) -> Edges:
+    return {
+        "noise, then signal": scalars((3, -1), (3, 4), decay=0.5),
+        "signal, then noise": scalars((1, 3), (1, -1), decay=0.5),
+    }
+
+
+def half_range(setting: NoiseSetting) -> Edges:
+    return {"squares overflow": scalars((256, 768)), "squares underflow": scalars((2.0**-14, 3 * 2.0**-14))}
+
+
+def small_gradient(setting: NoiseSetting) -> Edges:
+    return {f"times 2**{exponent}": scalars((2.0**exponent, 3 * 2.0**exponent)) for exponent in (-14, -40)}
+
+
+def long_window(setting: NoiseSetting) -> Edges:
+    return {"512 micro-batches": _one_window(Group((1.0,), copies=256), Group((0.75,), copies=256))}

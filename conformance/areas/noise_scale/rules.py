@@ -1,0 +1,114 @@
+"""The noise-scale rules, in the order of `spec/noise-scale.md`."""
+
+from stepspec.adapters import NoiseScaleSubject
+from stepspec.conformance.areas.noise_scale import checks, edges, strategies
+from stepspec.conformance.areas.noise_scale.case import NoiseCase, describe, fit
+from stepspec.conformance.areas.noise_scale.coverage import covers
+from stepspec.conformance.core.rule import Area, Rule, lacks_sizes, needs
+
+_NoiseRule = Rule[NoiseScaleSubject, NoiseCase]
+_HISTORY = ("history", "smoothed")
+
+_RULES = (
+    _NoiseRule(
+        "NOISE-ESTIMATE", checks.readings, edges.estimate, strategies.estimate, covers(), far_edges=edges.far_estimate
+    ),
+    _NoiseRule(
+        "NOISE-GROUP-SIZES",
+        checks.readings,
+        edges.sizes,
+        strategies.sizes,
+        covers("sizes"),
+        lacks=lacks_sizes,
+    ),
+    _NoiseRule(
+        "NOISE-REPLICAS",
+        checks.readings,
+        edges.replicas,
+        strategies.replicas,
+        covers("replicas", allowed=(*_HISTORY, "sizes")),
+        lacks=needs("replicas", "replicas"),
+        dtypes=("float32",),
+        effort=0.5,
+    ),
+    _NoiseRule(
+        "NOISE-SINGLE-GROUP",
+        checks.readings,
+        edges.single,
+        strategies.single,
+        covers("single", allowed=(*_HISTORY, "changing-length")),
+        effort=0.3,
+    ),
+    _NoiseRule(
+        "NOISE-UNRESOLVED",
+        checks.unresolved,
+        edges.unresolved,
+        strategies.unresolved,
+        covers("unresolved", allowed=("low-noise",)),
+        effort=0.3,
+    ),
+    _NoiseRule(
+        "NOISE-NONFINITE",
+        checks.readings,
+        edges.nonfinite,
+        strategies.nonfinite,
+        covers("nonfinite", allowed=_HISTORY),
+        far_edges=edges.far_nonfinite,
+        effort=0.5,
+    ),
+    _NoiseRule(
+        "NOISE-SMOOTHING",
+        checks.readings,
+        edges.smoothing,
+        strategies.smoothing,
+        covers("history", allowed=_HISTORY),
+        far_edges=edges.far_smoothing,
+        effort=0.5,
+    ),
+    _NoiseRule(
+        "NOISE-WINDOW-LENGTH",
+        checks.readings,
+        edges.changing_length,
+        strategies.changing_length,
+        covers("changing-length", allowed=_HISTORY),
+        effort=0.3,
+    ),
+    _NoiseRule(
+        "NOISE-NO-CLAMP",
+        checks.readings,
+        edges.no_clamp,
+        strategies.no_clamp,
+        covers("unresolved", *_HISTORY),
+        lacks=needs("decay", "smoothing"),
+        effort=0.3,
+    ),
+    _NoiseRule(
+        "NOISE-HALF-RANGE",
+        checks.readings,
+        edges.half_range,
+        strategies.half_range,
+        covers("range", allowed=("low-noise",)),
+        dtypes=("float16",),
+        effort=0.5,
+    ),
+    _NoiseRule(
+        "NOISE-SMALL-GRADIENT",
+        checks.readings,
+        edges.small_gradient,
+        strategies.small_gradient,
+        covers("range", allowed=("low-noise",)),
+        dtypes=("bfloat16", "float32", "float64"),
+        effort=0.3,
+    ),
+    _NoiseRule(
+        "NOISE-LONG-WINDOW",
+        checks.readings,
+        edges.long_window,
+        strategies.long_window,
+        covers("long"),
+        effort=0.05,
+        telling=("bfloat16",),
+    ),
+)
+
+NOISE_SCALE = Area("noise-scale", NoiseCase, _RULES, describe, lambda subject: subject.measure, checks.FACTS, fit)

@@ -1,0 +1,73 @@
+"""A schedule case, and the steps at which its rate is looked at."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import TypeAlias
+
+from stepspec.adapters import ScheduleConfig, ScheduleSubject
+from stepspec.conformance.core.setting import Setting
+from stepspec.conformance.util.text import config_text
+
+ScheduleSetting: TypeAlias = Setting[ScheduleSubject]
+
+_EVERY_STEP_UP_TO = 12
+
+
+@dataclass(frozen=True)
+class ScheduleCase:
+    """With `resume_at`, the run is saved after that many updates and continued by new objects."""
+
+    config: ScheduleConfig
+    resume_at: int | None = None
+
+
+def fit(setting: ScheduleSetting, case: ScheduleCase) -> ScheduleCase | None:
+    """Cases are written without a shape, and take the subject's."""
+    domain = setting.subject.domain
+    config = replace(domain, fixed={"shape": setting.subject.shape, **domain.fixed}).fit(case.config)
+    # Without a decay, a curve that is not known has no end, so one that takes a decay has no `total` to be given.
+    if config is None or (config.total is None and config.shape == "unknown" and "decay" in domain.free):
+        return None
+    return replace(case, config=config)
+
+
+def jumps(config: ScheduleConfig, count: int, before: int | None = None) -> list[int]:
+    """The first `count` steps at which the rate restarts or drops a stair."""
+    stairs = config.shape == "exponential" and config.staircase
+    if not stairs and config.shape != "restarts":
+        return []
+    found, step, length = [], config.warmup + config.stable, config.decay
+    for _ in range(count if stairs or config.cycles is None else min(count, config.cycles - 1)):
+        step, length = step + length, length * (1 if stairs else config.cycle_growth)
+        if before is not None and step >= before:
+            break
+        found.append(step)
+    return found
+
+
+def horizon(config: ScheduleConfig) -> int:
+    """The number of updates in the run: the schedule's own, or enough to show a schedule that has no end."""
+    if config.total is not None:
+        return config.total
+    if config.shape == "restarts":
+        return max(jumps(config, 2)[-1] + config.decay, 8)
+    # A default timescale of thousands of steps does not make a run long.
+    period = min(config.decay, 10 * max(config.warmup, 10)) if config.shape == "inverse-sqrt" else config.decay
+    return config.warmup + config.stable + max(3 * period, 8)
+
+
+def steps_inside(config: ScheduleConfig) -> list[int]:
+    """Every step of a short run. Of a longer one, those around each boundary and two within each phase."""
+    end = horizon(config)
+    if end <= _EVERY_STEP_UP_TO:
+        return list(range(end))
+    decay_starts = config.warmup + config.stable
+    boundaries = sorted({0, config.warmup, decay_starts, decay_starts + config.decay, *jumps(config, 3), end})
+    around = {boundary + offset for boundary in boundaries for offset in (-1, 0, 1)}
+    within = {first + (last - first) * sevenths // 7 for first, last in pairwise(boundaries) for sevenths in (2, 5)}
+    return sorted(step for step in around | within if 0 <= step < end)
+
+
+def describe(case: ScheduleCase) -> list[str]:
+    lines = [config_text(case.config, always=("shape", "peak"))]
+    return lines if case.resume_at is None else [*lines, f"saved and restored after {case.resume_at} updates"]

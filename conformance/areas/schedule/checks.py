@@ -1,0 +1,194 @@
+"""The schedule checks."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from stepspec.adapters import ScheduleConfig
+from stepspec.conformance.areas.schedule.case import ScheduleCase, ScheduleSetting, horizon, jumps, steps_inside
+from stepspec.conformance.areas.schedule.coverage import LONGEST_RUN
+from stepspec.conformance.areas.schedule.observe import Rates, observe, script
+from stepspec.conformance.areas.schedule.tolerance import acceptable_near_jump, acceptable_rate
+from stepspec.conformance.core.mismatch import Facts, Interval, Mismatch, compare, compare_exactly, raised
+from stepspec.reference.parameters import Shape
+from stepspec.reference.schedule import group_configs
+
+FACTS = (
+    "step", "total", "peak", "start", "end", "warmup", "stable", "decay", "tail", "power", "cycle_growth", "resume_at",
+    "integer_peak", "integer_start", "group", "resume_in_period",
+)  # fmt: skip
+
+# Below this, float32 holds every step number and the distance between two of them.
+LAST_EXACT_STEP = 2**24
+_LAST_STEP_FAR_ON = 500
+
+Acceptable = Callable[[ScheduleSetting, ScheduleConfig, int], Interval | None]
+
+
+def value(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    steps = steps_inside(case.config) + _steps_far_on(setting, case.config)
+    return _compare(setting, case, observe(setting, case, steps))
+
+
+def zero_peak(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    all_zero = case.config.start == case.config.end == 0
+    rates = observe(setting, case, _steps_through_end(setting, case.config) if all_zero else steps_inside(case.config))
+
+    def acceptable(setting: ScheduleSetting, group: ScheduleConfig, step: int) -> Interval:
+        exact = acceptable_near_jump(setting, group, step)
+        if step < group.warmup or group.end == 0 or setting.subject.variant.zero_peak == "frozen":
+            return exact
+        # The rate may jump to the end where that is a floor, and staying at zero is never wrong.
+        return exact.hull(Interval(0.0, 0.0), Interval.around(group.end, (exact.high - exact.low) / 2))
+
+    # An end above the peak is a contradiction that a library may refuse.
+    if not (case.config.end > 0 and _refused(setting, rates)):
+        yield from _compare(setting, case, rates, acceptable)
+
+
+def empty_phase(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    config = case.config
+    last_is_empty = config.total is not None and (config.decay if config.tail is None else config.tail) == 0
+    rates = observe(setting, case, _steps_through_end(setting, config) if last_is_empty else steps_inside(config))
+
+    def acceptable(setting: ScheduleSetting, group: ScheduleConfig, step: int) -> Interval:
+        exact = acceptable_near_jump(setting, group, step)
+        if step < horizon(group):
+            return exact
+        # An empty last phase is both just begun and over, so its first rate is as good as its last.
+        first = group.peak if group.tail is None else group.start
+        return exact.hull(Interval.around(first, (exact.high - exact.low) / 2))
+
+    if not _refused(setting, rates):
+        yield from _compare(setting, case, rates, acceptable)
+
+
+def past_end(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    return _compare(setting, case, observe(setting, case, _steps_past_end(setting, case.config)))
+
+
+def overrun(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    end = horizon(case.config)
+    rates = observe(setting, case, [end + 1, end + 2, end + 3])
+
+    def acceptable(setting: ScheduleSetting, group: ScheduleConfig, step: int) -> Interval:
+        return acceptable_rate(setting, group, end).hull(Interval(0.0, max(group.start, group.peak, group.end)))
+
+    expected_error = rates.failed_at is not None and rates.failed_at > end
+    return _compare(setting, case, replace(rates, error=None) if expected_error else rates, acceptable)
+
+
+def exact_jump(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    count = 24 if case.config.cycle_growth > 1 else 6
+    found = jumps(case.config, count, before=LAST_EXACT_STEP if setting.subject.seeks else 400)
+    steps = [step - setting.subject.variant.decay_offset for step in found]
+    return _compare(setting, case, observe(setting, case, steps), acceptable_rate)
+
+
+def in_range(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    return _compare(setting, case, observe(setting, case, list(range(horizon(case.config)))))
+
+
+def groups(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    def acceptable(setting: ScheduleSetting, group: ScheduleConfig, step: int) -> Interval | None:
+        return acceptable_near_jump(setting, group, step) if group.peak or not group.end else None
+
+    return _compare(setting, case, observe(setting, case, _steps_through_end(setting, case.config)), acceptable)
+
+
+def frozen_group(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    rates = observe(setting, case, _steps_through_end(setting, case.config))
+    return _compare(setting, case, rates, lambda setting, group, step: None if group.peak else Interval(0.0, 0.0))
+
+
+def integer_literal(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    rates = observe(setting, case, steps_inside(case.config))
+    # An error before any update has been applied harms no run.
+    if rates.error is None or rates.failed_at:
+        yield from _compare(setting, case, rates)
+
+
+def resume(setting: ScheduleSetting, case: ScheduleCase, from_step: bool = False) -> Iterator[Mismatch]:
+    cut = case.resume_at or 0
+    steps = list(range(cut, horizon(case.config)))[:16] or [cut, cut + 1, cut + 2]
+    resumed = observe(setting, case, steps, from_step)
+    uninterrupted = observe(setting, replace(case, resume_at=None), steps)
+    for step in (step for step in resumed.at if step in uninterrupted.at):
+        for index, group in enumerate(group_configs(case.config, setting.subject.variant)):
+            observed, expected = resumed.at[step][index], uninterrupted.at[step][index]
+            details = _facts(case, group, step, index), partial(script, setting, case, step, index, from_step)
+            if from_step:
+                low, high = acceptable_rate(setting, replace(group, shape=_with_a_formula(group.shape)), step)
+                yield from compare(_what(case, step, index), observed, Interval.around(expected, high - low), *details)
+            else:
+                yield from compare_exactly(_what(case, step, index), observed, expected, *details)
+    if len(resumed.at) < len(uninterrupted.at) or not resumed.at:
+        yield from _exception(setting, case, resumed, from_step)
+
+
+def resume_from_step(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
+    return resume(setting, case, from_step=True)
+
+
+def _with_a_formula(shape: Shape) -> Shape:
+    """A curve that is not known is allowed the rounding of a line."""
+    return "linear" if shape == "unknown" else shape
+
+
+def _steps_far_on(setting: ScheduleSetting, config: ScheduleConfig) -> list[int]:
+    """Many periods into a schedule that has no end, if they are cheap to reach."""
+    end, last = horizon(config), LONGEST_RUN if setting.subject.seeks else _LAST_STEP_FAR_ON
+    steps = (4 * end + 1, 16 * end + 3, 1100 * end + 1, 1100 * end + 4, LONGEST_RUN)
+    return [step for step in steps if config.total is None and step <= last]
+
+
+def _steps_past_end(setting: ScheduleSetting, config: ScheduleConfig) -> list[int]:
+    end, after_end = horizon(config), setting.subject.variant.after_end
+    if after_end == "raise":
+        return [end]
+    far = [10**9] if setting.subject.seeks and after_end == "hold" else []
+    return sorted({end, end + 1, end + 2, end + config.decay, 2 * end + 3, *far})
+
+
+def _steps_through_end(setting: ScheduleSetting, config: ScheduleConfig) -> list[int]:
+    return steps_inside(config) + ([] if config.total is None else _steps_past_end(setting, config)[:2])
+
+
+def _refused(setting: ScheduleSetting, rates: Rates) -> bool:
+    return rates.error is not None and rates.failed_at is None and setting.rejected(rates.error)
+
+
+def _compare(
+    setting: ScheduleSetting, case: ScheduleCase, rates: Rates, acceptable: Acceptable = acceptable_near_jump
+) -> Iterator[Mismatch]:
+    for index, group in enumerate(group_configs(case.config, setting.subject.variant)):
+        for step, observed in rates.at.items():
+            interval = acceptable(setting, group, step)
+            if interval is not None and not interval.holds(observed[index]):
+                source = partial(script, setting, case, step, index)
+                yield from compare(
+                    _what(case, step, index), observed[index], interval, _facts(case, group, step, index), source
+                )
+    yield from _exception(setting, case, rates)
+
+
+def _exception(
+    setting: ScheduleSetting, case: ScheduleCase, rates: Rates, from_step: bool = False
+) -> Iterator[Mismatch]:
+    if rates.error is not None:
+        step = rates.failed_at
+        what = "building the schedule" if step is None else f"the update at step {step}"
+        source = partial(script, setting, case, step, None, from_step)
+        yield raised(rates.error, what, _facts(case, case.config, -1 if step is None else step), source)
+
+
+def _what(case: ScheduleCase, step: int, group: int) -> str:
+    return f"the rate at step {step}" + (f" in group {group}" if case.config.other_peaks else "")
+
+
+def _facts(case: ScheduleCase, group: ScheduleConfig, step: int, index: int = 0) -> Facts:
+    facts = {name: getattr(group, name) for name in FACTS if hasattr(group, name)}
+    facts |= {"step": step, "resume_at": case.resume_at, "group": index}
+    facts["resume_in_period"] = case.resume_at % group.decay if case.resume_at is not None and group.decay else None
+    facts |= {f"integer_{name}": isinstance(getattr(group, name), int) for name in ("peak", "start")}
+    return {name: fact for name, fact in facts.items() if fact is not None}

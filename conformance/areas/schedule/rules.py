@@ -1,0 +1,130 @@
+"""The schedule rules, in the order of `spec/schedule.md`."""
+
+from stepspec.adapters import ScheduleSubject
+from stepspec.conformance.areas.schedule import checks, edges, strategies
+from stepspec.conformance.areas.schedule.case import ScheduleCase, describe, fit
+from stepspec.conformance.areas.schedule.coverage import covers
+from stepspec.conformance.areas.schedule.plot import plot
+from stepspec.conformance.core.rule import Area, Rule, needs
+
+_ScheduleRule = Rule[ScheduleSubject, ScheduleCase]
+_NEEDS_GROUPS = needs("other_peaks", "parameter groups")
+
+
+def _lacks_an_end(subject: ScheduleSubject) -> str | None:
+    return "it has no end" if subject.shape in ("constant", "exponential", "inverse-sqrt") else None
+
+
+def _lacks_a_formula(subject: ScheduleSubject) -> str | None:
+    return "the specification has no formula for its curve" if subject.shape == "unknown" else None
+
+
+def _lacks_jumps(subject: ScheduleSubject) -> str | None:
+    return None if subject.shape in ("restarts", "exponential") else "no restarts or stairs"
+
+
+_RULES = (
+    _ScheduleRule("SCHED-VALUE", checks.value, edges.ordinary, strategies.ordinary, covers(), _lacks_a_formula),
+    _ScheduleRule(
+        "SCHED-ZERO-PEAK", checks.zero_peak, edges.zero_peak, strategies.zero_peak, covers("zero-peak"), effort=0.3
+    ),
+    _ScheduleRule(
+        "SCHED-EMPTY-PHASE",
+        checks.empty_phase,
+        edges.empty_phase,
+        strategies.empty_phase,
+        covers("empty-phase"),
+        effort=0.4,
+    ),
+    _ScheduleRule(
+        "SCHED-PAST-END",
+        checks.past_end,
+        edges.past_end,
+        strategies.ordinary,
+        covers("ends"),
+        _lacks_an_end,
+        effort=0.5,
+    ),
+    _ScheduleRule(
+        "SCHED-OVERRUN",
+        checks.overrun,
+        edges.past_end,
+        strategies.ordinary,
+        covers("ends"),
+        lacks=lambda subject: None if subject.variant.after_end == "raise" else "it does not stop at its end",
+        effort=0.3,
+    ),
+    _ScheduleRule(
+        "SCHED-LONG-RUN",
+        checks.value,
+        edges.long_run,
+        strategies.long_run,
+        covers("long"),
+        effort=0.04,
+        far_edges=edges.far_long_run,
+    ),
+    _ScheduleRule(
+        "SCHED-EXACT-JUMP",
+        checks.exact_jump,
+        edges.exact_jump,
+        strategies.exact_jump,
+        covers("jumps"),
+        _lacks_jumps,
+        effort=0.5,
+    ),
+    _ScheduleRule(
+        "SCHED-GROUPS",
+        checks.groups,
+        edges.groups,
+        strategies.groups,
+        covers("groups", allowed=("frozen-group",)),
+        lambda subject: _NEEDS_GROUPS(subject) or _lacks_a_formula(subject),
+        effort=0.5,
+    ),
+    _ScheduleRule(
+        "SCHED-FROZEN-GROUP",
+        checks.frozen_group,
+        edges.frozen_group,
+        strategies.frozen_group,
+        covers("groups", "frozen-group"),
+        _NEEDS_GROUPS,
+        effort=0.3,
+    ),
+    _ScheduleRule(
+        "SCHED-INTEGER-LITERAL",
+        checks.integer_literal,
+        edges.integer_literal,
+        strategies.integer_literal,
+        covers("integer", allowed=("groups",)),
+        _lacks_a_formula,
+        effort=0.15,
+    ),
+    _ScheduleRule(
+        "SCHED-RESUME",
+        checks.resume,
+        edges.resume,
+        strategies.resume,
+        covers("resume", allowed=("groups", "resume-at-start", "resume-past-end")),
+        far_edges=edges.far_resume,
+        effort=0.3,
+    ),
+    _ScheduleRule(
+        "SCHED-RESUME-FROM-STEP",
+        checks.resume_from_step,
+        edges.resume,
+        strategies.resume,
+        covers("resume", allowed=("groups", "resume-past-end")),
+        far_edges=edges.far_resume,
+        effort=0.3,
+    ),
+    _ScheduleRule(
+        "SCHED-IN-RANGE",
+        checks.in_range,
+        edges.ordinary,
+        strategies.ordinary,
+        covers(),
+        lambda subject: None if subject.shape == "unknown" else "SCHED-VALUE holds it to its formula",
+    ),
+)
+
+SCHEDULE = Area("schedule", ScheduleCase, _RULES, describe, lambda subject: subject.build, checks.FACTS, fit, plot)

@@ -1,0 +1,110 @@
+"""The acceptable intervals, as the section "Tolerance" of `spec/schedule.md` derives them."""
+
+import math
+from dataclasses import replace
+from fractions import Fraction
+
+from stepspec.adapters import ScheduleConfig
+from stepspec.conformance.areas.schedule.case import ScheduleSetting
+from stepspec.conformance.core.mismatch import Interval
+from stepspec.reference.formats import FLOAT16, FLOAT32
+from stepspec.reference.schedule import Position, locate, rate_at
+
+VALUE_ROUNDINGS = 16
+PROGRESS_ROUNDINGS = 8
+COSINE_ROUNDINGS = 2
+ROUNDINGS_PER_RECURSION = 3
+
+
+def acceptable_rate(setting: ScheduleSetting, config: ScheduleConfig, step: int) -> Interval:
+    """For a config of one group."""
+    variant, unit = setting.subject.variant, _unit_roundoff(setting)
+    if config.shape == "unknown":
+        return _any_rate(setting, config)
+    position = locate(config, step, variant)
+    roundings = VALUE_ROUNDINGS + (ROUNDINGS_PER_RECURSION * step if variant.evaluation == "recursive" else 0)
+    if variant.evaluation == "recursive" and variant.after_end == "rebound" and step > (config.total or step):
+        roundings += config.decay**2
+    rates = _rates_nearby(position, step, unit)
+    if config.shape.startswith("one-cycle") and 0 < step <= (total := config.total or 0):
+        # Its phases may be measured as shares of the whole run, so the first step of one may fall in the one before.
+        rates = _rates_nearby(position, total, unit)
+        if position.progress == 0 and (before := locate(config, step - 1, variant)).last == position.first:
+            short_of_its_end = 1 - Fraction(PROGRESS_ROUNDINGS * unit * total / before.length)
+            rates.append(rate_at(replace(before, progress=max(short_of_its_end, Fraction(0)))))
+    if position.curve == "exponential":
+        size, roundings = max(rates), roundings + math.ceil(position.progress)
+    else:
+        size = max(config.start, config.peak, 0.0 if config.peak == 0 and variant.zero_peak == "frozen" else config.end)
+    # The update rounds the rate once more, to the weight's dtype, where it may underflow.
+    slack = size * roundings * unit + max(rates) * setting.format.unit_roundoff + _drift(config, position, step, unit)
+    if config.peak > 0 and min(rates) < setting.format.smallest_normal:
+        slack += setting.format.smallest_subnormal if setting.format is FLOAT16 else setting.format.smallest_normal
+    if variant.after_end == "zero" and step == config.total:
+        # Some stop on their last step, and some after it.
+        rates.append(rate_at(locate(config, step, replace(variant, after_end="hold"))))
+    return Interval(min(rates) - slack, max(rates) + slack)
+
+
+def acceptable_near_jump(setting: ScheduleSetting, config: ScheduleConfig, step: int) -> Interval:
+    """As `acceptable_rate`, but on a restart or a stair either side will do: SCHED-EXACT-JUMP looks at those."""
+    exact = acceptable_rate(setting, config, step)
+    if config.shape != "restarts" and not (config.shape == "exponential" and config.staircase and config.decay > 1):
+        return exact
+    blur = int(4 * PROGRESS_ROUNDINGS * _unit_roundoff(setting) * step)
+    decay_starts = config.warmup + config.stable - setting.subject.variant.decay_offset
+    earlier, later = max(step - 1 - blur, 0, decay_starts), step + blur
+    if later <= earlier:
+        return exact
+    before, after = locate(config, earlier, setting.subject.variant), locate(config, later, setting.subject.variant)
+    if config.shape == "exponential":
+        return exact.hull(acceptable_rate(setting, config, earlier), acceptable_rate(setting, config, later))
+    all_over = before == after
+    if all_over or after.progress * after.length - before.progress * before.length == later - earlier:
+        return exact
+    slack = max(config.peak, config.end) * VALUE_ROUNDINGS * _unit_roundoff(setting)
+    slack += _drift(config, after, step, _unit_roundoff(setting))
+    return exact.hull(Interval.around(after.first, slack), Interval.around(after.last, slack))
+
+
+def _drift(config: ScheduleConfig, position: Position, step: int, unit: float) -> float:
+    """The factor between restarts is rounded, and that error is multiplied in once for each cycle."""
+    if config.shape != "restarts" or config.factor == 1 or position.progress == 1 or not config.decay:
+        return 0.0
+    periods = step // config.decay
+    cycles = periods if config.cycle_growth == 1 else periods.bit_length()
+    return abs(position.first - position.last) * cycles * unit
+
+
+def _any_rate(setting: ScheduleSetting, config: ScheduleConfig) -> Interval:
+    largest = max(config.start, config.peak, config.end)
+    slack = largest * (VALUE_ROUNDINGS * _unit_roundoff(setting) + setting.format.unit_roundoff)
+    return Interval(-slack, largest + slack + (setting.format.smallest_subnormal if largest else 0.0))
+
+
+def _unit_roundoff(setting: ScheduleSetting) -> float:
+    """A rate for half-precision weights is computed in float32 or wider."""
+    return min(setting.format.unit_roundoff, FLOAT32.unit_roundoff)
+
+
+def _rates_nearby(position: Position, step: int, unit: float) -> list[float]:
+    """The rates at the position, and at either end of the error in its progress."""
+    bounded = position.curve not in ("exponential", "inverse-sqrt")
+    lengths = min(step / position.length, 4.0) if bounded and position.progress == 1 else step / position.length
+    error = Fraction(PROGRESS_ROUNDINGS * unit * max(1.0, lengths))
+    shifted = (
+        min(max(position.progress + shift, Fraction(0)), Fraction(1) if bounded else math.inf)
+        for shift in (-error, error)
+    )
+    nearby = [position, *(replace(position, progress=Fraction(progress)) for progress in shifted)]
+    rates = list(map(rate_at, nearby))
+    if position.curve == "cosine" and position.power < 1 and position.progress < 1:
+        rates += [rate for each in nearby for rate in _under_a_root(each, unit)]
+    return rates
+
+
+def _under_a_root(position: Position, unit: float) -> list[float]:
+    """Near its end `1 + cos` has cancelled, and a power below 1 magnifies the rounding that is left."""
+    share, error = rate_at(replace(position, first=1.0, last=0.0, power=1.0)), COSINE_ROUNDINGS * unit
+    shares = (max(share - error, 0.0), min(share + error, 1.0))
+    return [position.last + (position.first - position.last) * each**position.power for each in shares]

@@ -1,0 +1,152 @@
+"""The step rules, in the order of `spec/step.md`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from hypothesis import strategies as st
+
+from stepspec.adapters import TrainingSubject
+from stepspec.conformance.areas.step import edges
+from stepspec.conformance.areas.step.edges import (
+    ACCUMULATING,
+    ADAMW,
+    CLIPPED,
+    EVERYTHING,
+    FROZEN,
+    GROWING,
+    MOMENTUM,
+    SCALED,
+    SCHEDULED,
+    SHARED,
+)
+from stepspec.conformance.areas.training import checks, combined
+from stepspec.conformance.areas.training.case import TrainCase, describe, fit
+from stepspec.conformance.areas.training.coverage import covers, lacks_resume
+from stepspec.conformance.areas.training.strategies import over
+from stepspec.conformance.core.rule import Area, Rule, needs
+from stepspec.reference.formats import DType
+
+_HALVES: tuple[DType, ...] = ("float16", "bfloat16")
+_StepRule = partial(Rule[TrainingSubject, TrainCase], dtypes=("float32", *_HALVES), effort=0.5)
+_overflowing = partial(over, traits=("overflow",))
+_SKIPPING = covers("overflow", allowed=("accumulates", "short-window"))
+
+
+def _needs_report(name: str, feature: str) -> Callable[[TrainingSubject], str | None]:
+    return lambda subject: None if name in subject.reports else f"it reports no {feature}"
+
+
+_RULES = (
+    _StepRule(
+        "STEP-UPDATE",
+        checks.weights,
+        edges.update,
+        over(GROWING, replace(GROWING, accumulate=2), MOMENTUM, ADAMW),
+        covers(allowed=("accumulates", "stateful")),
+        effort=1.0,
+        far_edges=edges.far_update,
+    ),
+    _StepRule(
+        "STEP-CLIP-UNSCALED",
+        checks.weights,
+        edges.clip_unscaled,
+        over(CLIPPED, replace(CLIPPED, accumulate=2)),
+        covers("clips", allowed=("accumulates", "stateful")),
+        needs("clip_norm", "clipping"),
+        far_edges=edges.far_clip_unscaled,
+    ),
+    _StepRule(
+        "STEP-SKIP-NO-TRACE",
+        checks.no_trace,
+        edges.no_trace,
+        _overflowing(MOMENTUM, ADAMW),
+        covers("overflow", allowed=("stateful", "clips")),
+        far_edges=edges.far_no_trace,
+    ),
+    _StepRule(
+        "STEP-OVERFLOW-IN-WINDOW",
+        checks.weights,
+        edges.overflow_in_window,
+        _overflowing(ACCUMULATING),
+        covers("overflow", "accumulates"),
+        needs("accumulate", "accumulation"),
+        far_edges=edges.far_overflow_in_window,
+    ),
+    _StepRule(
+        "STEP-SKIP-REPORTED",
+        checks.skip_reported,
+        edges.skips,
+        _overflowing(SCALED, ACCUMULATING),
+        _SKIPPING,
+        _needs_report("skipped", "skips"),
+        far_edges=edges.far_skips,
+    ),
+    _StepRule(
+        "STEP-COUNTER",
+        checks.counter,
+        edges.counter,
+        _overflowing(SCALED, ACCUMULATING),
+        _SKIPPING,
+        _needs_report("counter", "step count"),
+        far_edges=edges.far_skips,
+    ),
+    _StepRule(
+        "STEP-SCHEDULE",
+        checks.weights,
+        edges.schedule,
+        _overflowing(SCHEDULED),
+        covers("overflow", "schedule", allowed=("accumulates",)),
+        needs("rate_factor", "schedule"),
+        far_edges=edges.far_schedule,
+    ),
+    _StepRule(
+        "STEP-SHARED-SCALER",
+        checks.shared_scaler,
+        edges.shared_scaler,
+        _overflowing(SHARED),
+        covers("overflow", "shared"),
+        needs("optimizers", "second optimizer"),
+    ),
+    _StepRule(
+        "STEP-ZERO-RATE",
+        checks.weights,
+        edges.zero_rate,
+        over(FROZEN, start=1.5),
+        covers("zero-rate", allowed=("stateful",)),
+        effort=0.2,
+    ),
+    _StepRule(
+        "STEP-RESUME",
+        checks.resume,
+        edges.resume,
+        over(EVERYTHING, MOMENTUM, traits=("resume",)),
+        covers("resume", allowed=("accumulates", "stateful", "schedule", "clips", "overflow")),
+        lacks_resume,
+        far_edges=edges.far_resume,
+        effort=0.2,
+    ),
+    _StepRule(
+        "STEP-ABSENT-BATCH",
+        checks.weights,
+        edges.absent_batch,
+        over(SCALED, ACCUMULATING, traits=("absent",)),
+        covers("absent", allowed=("accumulates",)),
+        lambda subject: None if subject.takes_absent else "it cannot leave a batch out",
+    ),
+    _StepRule(
+        "STEP-MASTER-WEIGHTS",
+        checks.masters,
+        edges.masters,
+        lambda setting: st.builds(
+            edges.small_updates, st.just(setting), st.integers(8, 40), st.none() | st.integers(1, 7)
+        ),
+        covers(allowed=("resume", "overflow")),
+        lambda subject: None if subject.masters else "no float32 master weights",
+        dtypes=_HALVES,
+        effort=0.2,
+    ),
+    combined.rule("STEP-COMBINED", edges.COMBINED),
+)
+
+STEP = Area("step", TrainCase, _RULES, describe, lambda subject: subject.train, checks.FACTS, fit)

@@ -1,0 +1,123 @@
+"""Cases with several features at once, and the check that blames a failure on their combination alone."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+from hypothesis import strategies as st
+
+from stepspec.adapters import StepConfig, TrainingSubject
+from stepspec.conformance.areas.training import checks
+from stepspec.conformance.areas.training.case import OVERFLOW, Micro, TrainCase, TrainSetting, fit, history
+from stepspec.conformance.areas.training.coverage import imposed, traits
+from stepspec.conformance.core.mismatch import Mismatch
+from stepspec.conformance.core.rule import Rule
+
+WINDOW = 3
+_PLAIN = history(1, 3, 0.5, 4, 2, 0.25, 0.5, 0.25, 1, 3, 2, 1)
+_DEFAULT = StepConfig()
+# For each trait, the fields of the config or of a micro-batch that make it.
+_SETTINGS = {
+    "clips": ("clip_norm",), "schedule": ("rate_factor",), "stateful": ("optimizer",), "average": ("average",),
+    "shared": ("optimizers",),
+}  # fmt: skip
+_MARKS = {
+    "sizes": ("size",), "overflow": ("poison", "position"), "resume": ("resume",), "interlude": ("interlude",),
+    "absent": ("absent",),
+}  # fmt: skip
+_FEATURES = {*_SETTINGS, *_MARKS, "short-window"}
+# For each event, what it changes in the micro-batches at these indices. A short window drops the last one first.
+_EVENTS: dict[str, dict[int, dict[str, Any]]] = {
+    "unequal sizes": {0: {"size": 3}, 3: {"size": 2}, 7: {"size": 5}, -1: {"size": 4}},
+    "an overflow": {3: {"poison": OVERFLOW.poison}},
+    "saves between windows": {3: {"resume": True}, 6: {"resume": True}},
+    "saves within windows": {4: {"resume": True}, 7: {"resume": True}},
+    "interludes": {4: {"interlude": True}, 7: {"interlude": True}},
+    "two batches left out": {6: {"absent": True}, 7: {"absent": True}},
+    "the last batch left out": {-1: {"absent": True}},
+    "a short last window": {},
+}
+
+
+def rule(rule_id: str, configs: dict[str, StepConfig]) -> Rule[TrainingSubject, TrainCase]:
+    events = st.lists(st.sampled_from(list(_EVENTS)), min_size=2, max_size=4, unique=True)
+    cases = st.builds(_case_with, st.sampled_from(list(configs.values())), events)
+    return Rule(
+        rule_id, _check, partial(_edges, configs), lambda setting: cases, _covers, dtypes=("float32",), effort=0.2
+    )
+
+
+def _case_with(config: StepConfig, events: Sequence[str]) -> TrainCase:
+    batches = list(_PLAIN[:-1] if "a short last window" in events else _PLAIN)
+    for event in events:
+        for index, changes in _EVENTS[event].items():
+            batches[index] = replace(batches[index], **changes)
+    return TrainCase(replace(config, accumulate=WINDOW), tuple(batches), start=float(config.optimizer == "adamw"))
+
+
+def _edges(configs: dict[str, StepConfig], setting: TrainSetting) -> dict[str, TrainCase]:
+    """Each event under each config, and each two events under the first. Only those that the subject can take."""
+    plans = [(name, events) for name in configs for events in [(), *combinations(_EVENTS, 1)]]
+    if not setting.profile.brief:
+        plans += [(next(iter(configs)), events) for events in combinations(_EVENTS, 2)]
+    cases: dict[TrainCase, str] = {}
+    for name, events in plans:
+        if (case := fit(setting, _case_with(configs[name], events))) and _covers(setting, case):
+            cases.setdefault(case, ", ".join((name, *events)))
+    return {name: case for case, name in cases.items()}
+
+
+def _covers(setting: TrainSetting, case: TrainCase) -> bool:
+    own, subject = traits(setting, case), setting.subject
+    overflow = subject.variant.overflow
+    beyond = (
+        "overflow" in own and overflow == "propagate",
+        "interlude" in own and not subject.takes_interludes,
+        "absent" in own and not subject.takes_absent,
+        # The specification does not say what a window does that is left out whole.
+        "absent" in own and (case.config.accumulate != WINDOW or ("overflow" in own and overflow != "drop-window")),
+        # A micro-batch that is dropped shifts the windows, so a save falls within one.
+        {"overflow", "resume"} <= own and overflow == "drop-micro-batch" and subject.resumes != "anywhere",
+        # Libraries differ on whether a velocity holds the rate, and on what two optimizers clip.
+        "schedule" in own and case.config.optimizer == "momentum",
+        {"shared", "clips"} <= own,
+    )
+    return own <= {*_FEATURES, "accumulates"} and len(_chosen(setting, case)) > 1 and not any(beyond)
+
+
+def _check(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
+    """What is also wrong in a simpler case is the concern of the rule that covers that one."""
+    if mismatches := list(checks.weights_and_average(setting, case)):
+        simpler = (fit(setting, each) for each in _simpler(setting, case))
+        if not any(next(checks.weights_and_average(setting, each), None) for each in simpler if each):
+            yield from mismatches
+
+
+def _simpler(setting: TrainSetting, case: TrainCase) -> Iterator[TrainCase]:
+    """Each feature alone. The step's rules also hold each setting to an overflow, and only a schedule in a window."""
+    chosen = _chosen(setting, case)
+    for feature in sorted(chosen):
+        yield (alone := _with_only(feature, case))
+        if setting.subject.area == "step" and "overflow" in chosen and feature in _SETTINGS:
+            config = alone.config if feature == "schedule" else replace(alone.config, accumulate=1)
+            yield replace(_with_only("overflow", case), config=config)
+
+
+def _chosen(setting: TrainSetting, case: TrainCase) -> set[str]:
+    own = traits(setting, case)
+    return (own & _FEATURES) - imposed(setting, own)
+
+
+def _with_only(feature: str, case: TrainCase) -> TrainCase:
+    def reset(value: Any, default: Any, fields: Mapping[str, tuple[str, ...]]) -> Any:
+        names = (name for trait, own in fields.items() if trait != feature for name in own)
+        return replace(value, **{name: getattr(default, name) for name in names})
+
+    config = reset(case.config, _DEFAULT, _SETTINGS)
+    batches = [reset(micro, Micro(), _MARKS) for micro in case.each_batch()]
+    if feature != "short-window" and (left := len(batches) % case.config.accumulate):
+        # At the front of the window, so that its last micro-batch still is.
+        batches[-left:-left] = [Micro()] * (case.config.accumulate - left)
+    return replace(case, config=config, history=tuple(batches))

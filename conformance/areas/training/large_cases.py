@@ -1,0 +1,17 @@
+"""Large models and long histories, for the far edges of both areas."""
+
+from stepspec.adapters import StepConfig
+from stepspec.conformance.areas.training.case import Micro, TrainCase
+from stepspec.conformance.core.large_cases import Reach
+
+# Float32 holds it exactly, and its powers stay normal over any reach.
+SLOW_DECAY = 1 - 2.0**-9
+
+
+def models(reach: Reach, config: StepConfig, ending: tuple[Micro, ...]) -> dict[str, TrainCase]:
+    return {name: TrainCase(config, ending, layout=layout) for name, layout in reach.layouts.items()}
+
+
+def long_run(steps: int, config: StepConfig, ending: tuple[Micro, ...]) -> dict[str, TrainCase]:
+    """`ending` comes after about `steps` ordinary micro-batches, in whole windows."""
+    return {"late in a run": TrainCase(config, (Micro(0.25, copies=steps // 12 * 12), *ending))}

@@ -1,0 +1,113 @@
+"""Runs a history through a training loop, and spells the same call for a repro script."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from stepspec.adapters import Batch, Progress, Tensor
+from stepspec.conformance.areas.training.case import PATTERN, Micro, TrainCase, TrainSetting
+from stepspec.conformance.core.large_cases import Layout
+from stepspec.conformance.core.literals import LONGEST_LITERAL, array_literal, list_literal, split_source, with_element
+from stepspec.conformance.core.setting import LibraryRaised, expect_type
+from stepspec.conformance.core.trace_cache import recalled
+from stepspec.conformance.util.errors import AdapterError
+from stepspec.reference.clipping import dense
+from stepspec.reference.formats import Array
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The progress after one micro-batch: flat weights, and the numbers that the subject reports, by name."""
+
+    weights: Array
+    average: Array | None
+    numbers: dict[str, float]
+
+
+@dataclass
+class Trace:
+    each: list[Seen] = field(default_factory=list)
+    error: LibraryRaised | None = None
+
+
+def observe(setting: TrainSetting, case: TrainCase) -> Trace:
+    # A large model is seldom run twice, and its trace is large too.
+    return recalled(_run, setting, case) if case.layout == Layout() else _run(setting, case)
+
+
+def _run(setting: TrainSetting, case: TrainCase) -> Trace:
+    trace, weights = Trace(), [setting.put(leaf) for leaf in case.first_weights(setting.dtype)]
+    batches = [
+        Batch(list(map(setting.put, case.gradient(micro, setting.dtype))), micro.size, **micro.flags)
+        for micro in case.each_batch()
+    ]
+    try:
+        produced = iter(setting.call(setting.subject.train, case.config, weights, batches, setting.mode.name))
+        # Run to the end, so that the adapter can tidy up.
+        while (returned := setting.call(next, produced, None)) is not None and len(trace.each) <= len(batches):
+            trace.each.append(_seen(setting, case, expect_type(returned, Progress, "train")))
+    except LibraryRaised as error:
+        trace.error = error
+        return trace
+    if len(trace.each) != len(batches):
+        raise AdapterError("train must give one Progress for each micro-batch")
+    return trace
+
+
+def script(setting: TrainSetting, case: TrainCase, index: int, observed: str | None = None) -> list[str]:
+    """The run up to the micro-batch with this index, whose progress is `result`."""
+    weights = _leaves_source(
+        setting, case, case.first_weights(setting.dtype), f"np.full({case.layout.size}, {case.start})"
+    )
+    lines = [
+        f"batches = [{', '.join(_batch_source(setting, case, micro) for micro in case.history)}]",
+        f"run = iter(SUBJECT(config, {weights}, batches, mode))",
+        f"for _ in range({index + 1}): result = next(run)",
+    ]
+    return [*lines, f"observed = {observed}"] if observed else lines
+
+
+def element_source(name: str, position: int, layout: Layout) -> str:
+    leaf = min(position // 2, layout.leaves - 1)
+    return f"float(result.{name}[{leaf}][{position - 2 * leaf}])"
+
+
+def _seen(setting: TrainSetting, case: TrainCase, progress: Progress) -> Seen:
+    numbers = {}
+    for name in setting.subject.reports:
+        if getattr(progress, name, None) is None:
+            raise AdapterError(f"the subject declares that it reports {name!r}, but its Progress has none")
+        numbers[name] = setting.get_number(getattr(progress, name), name)
+    return Seen(
+        _flat(setting, case, progress.weights),
+        None if progress.average is None else _flat(setting, case, progress.average),
+        numbers,
+    )
+
+
+def _flat(setting: TrainSetting, case: TrainCase, leaves: Sequence[Tensor]) -> Array:
+    arrays = [dense(setting.get(leaf, "a weight")) for leaf in leaves]
+    if (shapes := [array.shape for array in arrays]) != list(case.layout.shapes):
+        raise AdapterError(f"train must give weights of the shapes that it was given, not {shapes}"[:300])
+    return np.concatenate(arrays)
+
+
+def _batch_source(setting: TrainSetting, case: TrainCase, micro: Micro) -> str:
+    vector = f"{micro.times} * np.resize({list(PATTERN)}, {case.layout.size})"
+    if micro.poison is not None and micro.position is not None:
+        vector = with_element(vector, (case.layout.size,), micro.position, micro.poison)
+    elif micro.poison is not None:
+        vector = f"np.full({case.layout.size}, {list_literal(micro.poison)})"
+    grads = _leaves_source(setting, case, case.gradient(micro, setting.dtype), vector)
+    options = [f"size={micro.size}"] * (micro.size != 1) + [f"{flag}=True" for flag in micro.flags]
+    batch = f"Batch({', '.join([grads, *options])})"
+    return batch if micro.copies == 1 else f"*({batch} for _ in range({micro.copies}))"
+
+
+def _leaves_source(setting: TrainSetting, case: TrainCase, leaves: list[Array], vector: str) -> str:
+    """`vector` is the source of all the leaves' elements, for when they are too many to write out."""
+    if case.layout.size > LONGEST_LITERAL:
+        return split_source(setting.subject.framework, vector, case.layout, setting.dtype)
+    sources = map(setting.subject.framework.array_source, map(array_literal, leaves), case.leaf_dtypes(setting.dtype))
+    return f"[{', '.join(sources)}]"

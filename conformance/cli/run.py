@@ -1,0 +1,86 @@
+"""`stepspec run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from stepspec.conformance import report
+from stepspec.conformance.areas.catalog import MAIN_RULES
+from stepspec.conformance.cli.options import (
+    Areas,
+    BaselineFile,
+    Device,
+    DTypes,
+    Imports,
+    Jobs,
+    MaxMemory,
+    Modes,
+    ProfileName,
+    Rules,
+    Seed,
+    Subjects,
+    Targets,
+    Timeout,
+)
+from stepspec.conformance.cli.progress import INTERRUPTED, judge_with_progress
+from stepspec.conformance.report import terminal
+from stepspec.conformance.runner import targets
+from stepspec.conformance.runner.run import DEFAULT_SEED, DEFAULT_TIMEOUT, Options
+from stepspec.conformance.runner.selection import Selection
+from stepspec.conformance.util import files
+from stepspec.conformance.util.errors import UsageError
+
+
+def run(
+    target: Targets = None,
+    area: Areas = None,
+    subject: Subjects = None,
+    rule: Rules = None,
+    dtype: DTypes = None,
+    mode: Modes = None,
+    device: Device = "cpu",
+    profile: ProfileName = "default",
+    seed: Seed = DEFAULT_SEED,
+    baseline: BaselineFile = None,
+    json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report here.")] = None,
+    strict: Annotated[
+        bool,
+        typer.Option(
+            "--strict", help="Also count new SHOULD failures, known ones that now pass, and what --seeds names."
+        ),
+    ] = False,
+    jobs: Jobs = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Show known failures and unsupported results in full.")
+    ] = False,
+    max_memory: MaxMemory = None,
+    imports: Imports = None,
+    seeds: Annotated[
+        int, typer.Option(metavar="N", help="Search with N seeds, from --seed on, and name verdicts that need one.")
+    ] = 1,
+) -> None:
+    """Hold libraries to the rules. Exit status: 0 nothing new, 1 a new MUST failure, 2 bad usage, 3 an error."""
+    selection = Selection(area or (), subject or (), rule or (), dtype or (), mode or ())
+    options = Options(
+        selection, device, profile, seed, baseline, jobs, timeout, max_memory, tuple(imports or ()), seeds
+    )
+    chosen = targets.resolve(target or [])
+    if json is not None:
+        files.require_not_an_input(json, [baseline, *(Path(each.source) for each in chosen)])
+        files.require_writable(json)
+    outcome = judge_with_progress(chosen, options)
+    if json is not None:
+        report.write(outcome, json)
+    status = outcome.exit_status(strict) if outcome.complete else INTERRUPTED
+    if status == 0 and all(result.verdict == "unsupported" for result in outcome.results):
+        raise UsageError(
+            f"nothing ran: every selected result is unsupported ({outcome.results[0].reason}); widen the filters"
+        )
+    terminal.show(Console(highlight=False), outcome, strict, verbose)
+    built_in = {each.name for each in chosen if each.built_in}
+    if any(r.is_new_failure and r.rule in MAIN_RULES and r.target not in built_in for r in outcome.results):
+        print("It fails on ordinary input. If that may be a convention, `stepspec doctor` names the variant.")
+    raise typer.Exit(status)

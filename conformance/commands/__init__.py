@@ -1,1 +1,0 @@
-"""The subcommands of `stepspec`, which `cli` puts together."""

@@ -1,0 +1,1 @@
+"""The suite's vocabulary as types: area, rule, setting, mismatch and result."""

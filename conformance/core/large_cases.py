@@ -1,0 +1,69 @@
+"""How large and how long a rule's far edges are. They find the faults that need a real model or a real run to show."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stepspec.conformance.core.setting import Setting
+from stepspec.reference.formats import Array
+from stepspec.reference.parameters import require_count
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A model of `leaves` vectors. Each has two elements, but for the last."""
+
+    leaves: int = 2
+    last: int = 1
+
+    def __post_init__(self) -> None:
+        require_count("leaves", self.leaves, 2)
+        require_count("last", self.last, 1)
+
+    def __str__(self) -> str:
+        return f"{self.leaves} leaves" if self.last == 1 else f"{self.leaves} leaves, the last of {self.last} elements"
+
+    @property
+    def size(self) -> int:
+        return 2 * (self.leaves - 1) + self.last
+
+    @property
+    def shapes(self) -> tuple[tuple[int, ...], ...]:
+        return (*[(2,)] * (self.leaves - 1), (self.last,))
+
+    @property
+    def cuts(self) -> range:
+        """The flat index at which each leaf but the first begins."""
+        return range(2, 2 * self.leaves, 2)
+
+    def split(self, vector: Array) -> list[Array]:
+        return np.split(vector, self.cuts)
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Each is just past a power of two, where a chunk ends or a counter wraps."""
+
+    leaves: int
+    elements: int
+    steps: int
+
+    @property
+    def layouts(self) -> dict[str, Layout]:
+        return {"many leaves": Layout(self.leaves), "a large leaf": Layout(last=self.elements)}
+
+
+def reach_of(setting: Setting[Any]) -> Reach | None:
+    """None where far edges are not run: size and length depend on neither the dtype nor the ranks."""
+    mode, dtypes = setting.mode, setting.subject.dtypes
+    other_dtype = setting.dtype != ("float32" if "float32" in dtypes else dtypes[-1])
+    if setting.profile.brief or other_dtype or "sharded" in mode.name or (mode.slow and not mode.compiled):
+        return None
+    stretch = 5 if setting.profile.name == "deep" else 1
+    # Compiling takes seconds for each hundred leaves.
+    if mode.compiled:
+        return Reach(35, 2**17 + 3, 1100 * stretch)
+    if mode.effort >= 1:
+        return Reach(1030, 2**20 + 3, 2100 * stretch)
+    return Reach(260, 2**17 + 3, 1100 * stretch) if mode.effort >= 0.5 else Reach(70, 2**17 + 3, 280 * stretch)

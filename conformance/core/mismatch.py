@@ -1,0 +1,104 @@
+"""What a check yields when an observed value is not an acceptable one."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from stepspec.conformance.core.setting import LibraryRaised
+from stepspec.reference.formats import Array
+
+Facts: TypeAlias = Mapping[str, float]
+
+SYMPTOMS = (
+    "nan", "infinite", "zero", "wrong-sign", "too-high", "too-low", "wrong-structure", "wrong-flag", "undetectable",
+    "no-estimate", "made-up-number", "crash", "hang",
+)  # fmt: skip
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+
+    @staticmethod
+    def around(value: float, slack: float) -> "Interval":
+        return Interval(value - slack, value + slack)
+
+    def holds(self, value: float) -> bool:
+        return self.low <= value <= self.high
+
+    def hull(self, *others: "Interval") -> "Interval":
+        return Interval(min(entry.low for entry in (self, *others)), max(entry.high for entry in (self, *others)))
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """One wrong observation.
+
+    `facts` are the numbers over which a known failure's region is stated. `script` gives the statements that
+    compute `observed` again, and `assertion` is a Python expression that holds when `observed` is acceptable.
+    """
+
+    symptom: str
+    what: str
+    observed: float | str
+    acceptable: Interval | str
+    facts: Facts
+    script: Callable[[], list[str]]
+    assertion: str = ""
+
+
+def compare(
+    what: str, observed: float, acceptable: Interval, facts: Facts, script: Callable[[], list[str]]
+) -> Iterator[Mismatch]:
+    if not acceptable.holds(observed):
+        low, high = float(acceptable.low), float(acceptable.high)
+        assertion = f"{literal(low)} <= observed <= {literal(high)}"
+        yield Mismatch(
+            _symptom(observed, low, high), what, float(observed), Interval(low, high), facts, script, assertion
+        )
+
+
+def compare_exactly(
+    what: str, observed: float, expected: float, facts: Facts, script: Callable[[], list[str]]
+) -> Iterator[Mismatch]:
+    """For two runs that must agree, whether or not the first is right."""
+    if not math.isnan(expected):
+        yield from compare(what, observed, Interval(expected, expected), facts, script)
+
+
+def raised(error: LibraryRaised, what: str, facts: Facts, script: Callable[[], list[str]]) -> Mismatch:
+    return Mismatch(f"raises:{type(error.error).__name__}", what, str(error), "no exception", facts, script)
+
+
+def outliers(observed: Array, low: Array, high: Array) -> list[tuple[int, ...]]:
+    """The index of the first element outside its interval, for each way of being outside."""
+    with np.errstate(invalid="ignore"):
+        outside = ~((observed >= low) & (observed <= high))
+        if not outside.any():
+            return []
+        centre = np.sign(low) + np.sign(high)
+        ways = [np.isnan(observed), np.isinf(observed), observed == 0, np.sign(observed) * centre < 0]
+        way = np.select([*ways, np.abs(observed) > np.maximum(np.abs(low), np.abs(high))], range(1, 6))
+    firsts = [np.flatnonzero(outside & (way == kind))[0] for kind in np.unique(way[outside])]
+    return [tuple(map(int, np.unravel_index(first, observed.shape))) for first in sorted(firsts)]
+
+
+def literal(value: float) -> str:
+    """Python source for a number, in a script that has imported NumPy."""
+    if math.isfinite(value):
+        return repr(value)
+    return "np.nan" if math.isnan(value) else "np.inf" if value > 0 else "-np.inf"
+
+
+def _symptom(observed: float, low: float, high: float) -> str:
+    """Too high and too low go by magnitude, so that a gradient's sign does not change the symptom."""
+    if not math.isfinite(observed):
+        return "nan" if math.isnan(observed) else "infinite"
+    if observed == 0:
+        return "zero"
+    if (observed < 0 < high and low >= 0) or (low < 0 < observed and high <= 0):
+        return "wrong-sign"
+    return "too-high" if abs(observed) > max(abs(low), abs(high)) else "too-low"

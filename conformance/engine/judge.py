@@ -1,0 +1,219 @@
+"""Judges one result: stored inputs, named edges, a search and far edges, with known failures told from new ones."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from stepspec.adapters import RankLost, Unsupported
+from stepspec.conformance.areas.catalog import RULES, area_of, statement_of
+from stepspec.conformance.core.large_cases import reach_of
+from stepspec.conformance.core.mismatch import Mismatch
+from stepspec.conformance.core.results import Failure, Key, Plot, Result, Verdict
+from stepspec.conformance.core.setting import MissingFeature, Setting
+from stepspec.conformance.engine.drop_ins import drop_in_for
+from stepspec.conformance.engine.fallback import fallbacks_noted
+from stepspec.conformance.engine.repro.script import repro_script
+from stepspec.conformance.engine.search import search
+from stepspec.conformance.known_failures.baseline import KnownFailure, Sighting, first_match
+from stepspec.conformance.util.codec import encode
+from stepspec.conformance.util.errors import AdapterError, one_line
+
+
+def bare_result(target: str, key: Key, verdict: Verdict, **details: Any) -> Result:
+    statement = statement_of(key.rule)
+    return Result(
+        target, key.subject, statement.area, key.rule, statement.level, key.dtype, key.mode, verdict, **details
+    )
+
+
+def lost_failure(
+    key: Key, symptom: str, detail: str, case: Any, on_file: list[tuple[KnownFailure, Sighting]]
+) -> Failure:
+    """For a case on which a process died or hung."""
+    known, text = first_match(on_file, symptom, {}), tuple(area_of(key.rule).describe(case))
+    explanation = known.explanation if known else None
+    return Failure(symptom, "the call", detail, "a result", encode(case, defaults=False), text, known=explanation)
+
+
+@dataclass
+class _Found:
+    case: Any
+    mismatch: Mismatch
+    edge: str | None
+    known: KnownFailure | None
+    plot: Plot | None = None
+
+
+@dataclass
+class Judge:
+    """`announce` hears of each case before it runs, so that a crash can be put down to its input.
+
+    It searches once for each of `seeds` seeds, counted from `seed`, and so tries every case that they would apart.
+    """
+
+    target: str
+    key: Key
+    setting: Setting[Any]
+    on_file: list[tuple[KnownFailure, Sighting]] = field(default_factory=list)
+    seed: int = 0
+    announce: Callable[[Any], None] = lambda case: None
+    seeds: int = 1
+
+    def __post_init__(self) -> None:
+        self._rule, self._area = RULES[self.key.rule], area_of(self.key.rule)
+        self._tried: set[str] = set()
+        self._untried: str | None = None
+        self._untried_edges: tuple[str, ...] = ()
+        self._known: dict[str, _Found] = {}
+        self._new: dict[str, _Found] = {}
+        self._fallbacks: list[str] = []
+        self._current: Any = None
+        self._searching: int | None = None
+        # For each outcome, the seed that first gave it, or None once a case that no seed changes has.
+        self._shown_by: dict[str, int | None] = {}
+
+    def result(self) -> Result:
+        subject, device = self.setting.subject, self.setting.device
+        try:
+            if reason := self._rule.lacks(subject) or subject.framework.lacks(device, self.key.dtype, self.key.mode):
+                raise MissingFeature(reason)
+            with subject.framework.session(device, self.setting.dtype), fallbacks_noted(device, self._fallbacks):
+                self._run_cases()
+                for found in (*self._new.values(), *self._known.values()):
+                    found.plot = self._plot(found)
+            self._require_device()
+        except MissingFeature as missing:
+            return self._result("unsupported", reason=str(missing))
+        except RankLost as lost:
+            symptom, detail = lost.args
+            failure = lost_failure(self.key, symptom, detail, self._current, self.on_file)
+            return replace(
+                self._result("fail"), known=bool(failure.known), cases=len(self._tried) + 1, failures=(failure,)
+            )
+        except Exception as error:
+            return self._result("error", reason=str(error) if isinstance(error, AdapterError) else one_line(error))
+        if not self._tried:
+            return self._result(
+                "unsupported", reason=self._untried or "no case of this rule lies in the subject's domain"
+            )
+        failures = tuple(map(self._failure, [*self._new.values(), *self._known.values()]))
+        absent = {
+            known.id: None for known, _ in self.on_file if known.id not in self._known and not known.hardware_dependent
+        }
+        return replace(
+            self._result(
+                "fail" if failures else "pass", self._untried and f"some cases are unsupported: {self._untried}"
+            ),
+            known=bool(failures) and not self._new,
+            failures=failures,
+            now_passing=() if self._new else tuple(absent),
+            deciding_seed=self._shown_by["new" if self._new else "known" if self._known else "pass"],
+        )
+
+    def _run_cases(self) -> None:
+        self._run_each(self._fixed_cases())
+        profile = self.setting.profile
+        cases = int(profile.generated_cases * self._rule.effort * self.setting.mode.effort)
+        for seed in range(self.seed, self.seed + self.seeds):
+            if cases and not self._new:
+                self._searching = seed
+                strategy = self._rule.strategy(self.setting).map(self._admit)
+                search(strategy, self._fails_anew, self.key.seed(seed), cases, profile.shrink_calls)
+        self._searching = None
+        if (reach := reach_of(self.setting)) and not self._new:
+            far = self._rule.far_edges(self.setting, reach)
+            self._run_each((name, case) for name, raw in far.items() if (case := self._admit(raw)))
+
+    def _run_each(self, cases: Iterable[tuple[str | None, Any]]) -> None:
+        for edge, case in cases:
+            if repr(case) not in self._tried:
+                for symptom, found in self._run(case, edge).items():
+                    self._new.setdefault(symptom, found)
+
+    def _fixed_cases(self) -> Iterator[tuple[str | None, Any]]:
+        named = self._rule.edges(self.setting)
+        edges = {name: case for name, raw in named.items() if (case := self._admit(raw))}
+        names = {repr(case): name for name, case in reversed(edges.items())}
+        # An edge that the domain turns into an earlier one has lost what set it apart.
+        self._untried_edges = tuple(name for name in named if name not in names.values())
+        for _, sighting in self.on_file:
+            if case := self._admit(sighting.case()):
+                yield names.get(repr(case)), case
+        yield from list(edges.items())[: 1 if self.setting.profile.brief and self.setting.mode.slow else None]
+
+    def _admit(self, case: Any) -> Any:
+        return self._area.admit(self._rule, self.setting, case)
+
+    def _fails_anew(self, case: Any) -> bool:
+        new = {} if repr(case) in self._tried else self._run(case, None)
+        # Hypothesis goes from larger cases to smaller ones, so the last to fail is the one to show.
+        self._new = new or self._new
+        return bool(new)
+
+    def _run(self, case: Any, edge: str | None) -> dict[str, _Found]:
+        """Check one case, note the known failures in it, and return the new ones by symptom."""
+        self.announce(case)
+        self._current = case
+        new: dict[str, _Found] = {}
+        try:
+            mismatches = list(self._rule.check(self.setting, case))
+        except MissingFeature:
+            raise
+        except Unsupported as unsupported:
+            self._untried = self._untried or str(unsupported) or "no reason given"
+            return new
+        for mismatch in mismatches:
+            if known := first_match(self.on_file, mismatch.symptom, mismatch.facts):
+                self._known.setdefault(known.id, _Found(case, mismatch, edge, known))
+            else:
+                new.setdefault(mismatch.symptom, _Found(case, mismatch, edge, None))
+        outcome = "new" if new else "known" if mismatches else "pass"
+        if self._searching is None or outcome not in self._shown_by:
+            self._shown_by[outcome] = self._searching
+        self._tried.add(repr(case))
+        return new
+
+    def _require_device(self) -> None:
+        wanted = self.setting.subject.framework.find_device(self.setting.device)
+        if elsewhere := self.setting.devices - {wanted}:
+            raise AdapterError(f"results came from {', '.join(sorted(elsewhere))}, not from {wanted}")
+
+    def _failure(self, found: _Found) -> Failure:
+        mismatch = found.mismatch
+        return Failure(
+            mismatch.symptom,
+            mismatch.what,
+            mismatch.observed,
+            mismatch.acceptable,
+            encode(found.case, defaults=False),
+            tuple(self._area.describe(found.case)),
+            {name: float(value) for name, value in mismatch.facts.items()},
+            found.edge,
+            found.known.explanation if found.known else None,
+            repro_script(self.key, self.setting, found.case, mismatch),
+            found.plot,
+            drop_in_for(self.setting.subject, self.key.rule),
+        )
+
+    def _plot(self, found: _Found) -> Plot | None:
+        if self._area.plot is None:
+            return None
+        self.announce(found.case)
+        # It looks at steps that the check did not, and an adapter that cannot go there has still failed the rule.
+        try:
+            return self._area.plot(self.setting, found.case, self.key.rule, found.mismatch.facts)
+        except (AdapterError, Unsupported):
+            return None
+
+    def _result(self, verdict: Verdict, reason: str | None = None) -> Result:
+        return bare_result(
+            self.target,
+            self.key,
+            verdict,
+            cases=len(self._tried),
+            reason=reason,
+            device=", ".join(sorted(self.setting.devices)) or None,
+            shimmed=bool(self.setting.subject.shims_on(self.setting.device)),
+            fallback=next(iter(self._fallbacks), None),
+            untried_edges=self._untried_edges,
+        )

@@ -1,0 +1,83 @@
+"""Assembles a repro script: the adapter's own code, the failing input, and one assertion."""
+
+import ast
+import os
+import re
+import textwrap
+from functools import partial
+from typing import Any
+
+from stepspec.adapters import Batch, MicroBatch, Sparse, functions
+from stepspec.conformance.areas.catalog import area_of, statement_of
+from stepspec.conformance.core.mismatch import Mismatch
+from stepspec.conformance.core.results import Key
+from stepspec.conformance.core.setting import Setting
+from stepspec.conformance.engine.repro.extract import Extractor, NoSourceError
+from stepspec.conformance.engine.repro.simplify import Specialise, Undecorate
+
+
+def repro_script(key: Key, setting: Setting[Any], case: Any, mismatch: Mismatch) -> str | None:
+    """A script that fails as long as the library does, or None if the adapter's source cannot be written out."""
+    try:
+        return _assemble(key, setting, case.config, mismatch)
+    except NoSourceError:
+        return None
+
+
+def _assemble(key: Key, setting: Setting[Any], config: Any, mismatch: Mismatch) -> str:
+    subject, body = setting.subject, "\n".join(mismatch.script())
+    entry = area_of(key.rule).entry(subject)
+    function = entry.func if isinstance(entry, partial) else entry
+    built_in = _is_built_in(entry)
+
+    # Where the adapter runs the whole loop itself, only it knows which methods it calls.
+    drives_methods = subject.area in ("loss-scale", "schedule")
+
+    def simplify(statement: Any) -> Any:
+        statement = Undecorate(body if drives_methods else None).visit(statement)
+        return ast.fix_missing_locations(Specialise(config, key.mode).visit(statement) if built_in else statement)
+
+    extractor = Extractor(simplify)
+    bound = extractor.bound_arguments(entry) if isinstance(entry, partial) else []
+    body = body.replace(
+        "SUBJECT(", f"{extractor.expression(function)}({''.join(f'{argument}, ' for argument in bound)}"
+    )
+    for record in (Batch, MicroBatch, Sparse):
+        if re.search(rf"\b{record.__name__}\(", body):
+            extractor.expression(record)
+    if not built_in:
+        body = f"config = {extractor.expression(config)}\nmode = {key.mode!r}\n{body}"
+    if mismatch.assertion:
+        body += f"\nprint({mismatch.what + ':'!r}, observed)\nassert {mismatch.assertion}"
+    body = ast.unparse(simplify(ast.parse(body)))
+    if "import multiprocessing" in extractor.imports:
+        body = f"if __name__ == '__main__':\n{textwrap.indent(body, '    ')}"
+
+    setup = subject.framework.setup_source(setting.device, setting.dtype)
+    code = "\n\n".join([*extractor.definitions.values(), body])
+    imports = extractor.imports | {line for line in setup if line.startswith("import ")}
+    imports |= {"import numpy as np"} if re.search(r"\bnp\.", code) else set()
+    environment = [f"os.environ[{name!r}] = {os.environ[name]!r}" for name in subject.environment if name in os.environ]
+    preamble = [
+        *(["import os", *environment] if environment else []),
+        *(f"import {name}" for name in setting.imports),
+        *sorted(imports, key=lambda line: (line.startswith("from "), line)),
+        *(line for line in setup if not line.startswith("import ")),
+    ]
+    return "\n\n".join([_header(key, mismatch), "\n".join(preamble), code]) + "\n"
+
+
+def _is_built_in(entry: Any) -> bool:
+    """All of it: a built-in wrapper may hold a user's function, whose `config` and `mode` could mean anything."""
+    if isinstance(entry, partial):
+        return all(_is_built_in(part) for part in (entry.func, *entry.args) if callable(part))
+    home = getattr(entry, "__module__", "")
+    return home.startswith("stepspec.adapters.") and home != functions.__name__
+
+
+def _header(key: Key, mismatch: Mismatch) -> str:
+    paragraphs = [
+        f"{key.subject} ({key.dtype}, {key.mode}) breaks {key.rule}: {statement_of(key.rule).sentence}",
+        f"Observed for {mismatch.what}: {mismatch.observed}",
+    ]
+    return "\n".join(textwrap.fill(text, 100, initial_indent="# ", subsequent_indent="# ") for text in paragraphs)

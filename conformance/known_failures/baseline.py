@@ -1,0 +1,162 @@
+"""Failures on file: the lists that ship with the suite, and a user's own baseline, which has the same format."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from packaging.version import InvalidVersion, Version
+
+from stepspec.adapters.frameworks import kind_of
+from stepspec.conformance.areas.catalog import RULES, area_of
+from stepspec.conformance.core.mismatch import SYMPTOMS, Facts
+from stepspec.conformance.core.results import Explanation, Key, Kind, Result
+from stepspec.conformance.known_failures import region
+from stepspec.conformance.util.codec import DecodeError, decode
+from stepspec.conformance.util.errors import UsageError, unknown
+from stepspec.conformance.util.files import read_data
+from stepspec.reference.formats import DType
+
+FORMAT_VERSION = 1
+LARGEST_MEBIBYTES = 16
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """Where a known failure shows: under `rule`, for every combination of these subjects, dtypes and modes."""
+
+    rule: str
+    subjects: tuple[str, ...]
+    dtypes: tuple[DType, ...]
+    modes: tuple[str, ...]
+    symptoms: tuple[str, ...]
+    input: dict[str, Any]
+    region: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rule", self.rule.upper())
+        if self.rule not in RULES:
+            raise ValueError(str(unknown("rule", self.rule, RULES, "`stepspec list rules` shows them")))
+        for symptom in self.symptoms:
+            if symptom.lower() not in SYMPTOMS and not symptom.lower().startswith("raises:"):
+                fix = f"the symptoms are {', '.join(SYMPTOMS)} and raises:ExceptionName"
+                raise ValueError(str(unknown("symptom", symptom, SYMPTOMS, fix)))
+        region.require_valid(self.region, area_of(self.rule).facts)
+        self.case()
+
+    def case(self) -> Any:
+        return decode(area_of(self.rule).case_type, self.input, "input")
+
+    def concerns(self, key: Key) -> bool:
+        return (
+            key.rule == self.rule
+            and _among(key.subject, self.subjects)
+            and key.dtype in self.dtypes
+            and _among(key.mode, self.modes)
+        )
+
+    def matches(self, symptom: str, facts: Facts) -> bool:
+        return _among(symptom, self.symptoms) and region.contains(self.region, facts)
+
+
+@dataclass(frozen=True)
+class KnownFailure:
+    """One defect. It holds once each package in `since` has reached its version, until each in `fixed_in` has.
+
+    With `devices`, it holds on those kinds alone.
+    """
+
+    id: str
+    kind: Kind
+    reason: str
+    seen: tuple[Sighting, ...]
+    link: str | None = None
+    hardware_dependent: bool = False
+    fixed_in: dict[str, str] = field(default_factory=dict)
+    since: dict[str, str] = field(default_factory=dict)
+    devices: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for version in (*self.fixed_in.values(), *self.since.values()):
+            Version(version)
+
+    @property
+    def explanation(self) -> Explanation:
+        return Explanation(self.id, self.kind, " ".join(self.reason.split()), self.link)
+
+    def holds_on(self, device: str) -> bool:
+        return not self.devices or kind_of(device) in map(kind_of, self.devices)
+
+    def holds_for(self, versions: Mapping[str, str]) -> bool:
+        def before(bounds: Mapping[str, str]) -> bool:
+            return any(Version(versions[name]) < Version(bound) for name, bound in bounds.items())
+
+        try:
+            return not before(self.since) and (not self.fixed_in or before(self.fixed_in))
+        except (KeyError, InvalidVersion):
+            return True
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """`passed` holds the results that passed, as "subject rule dtype mode", and `rules` the rules that then existed."""
+
+    format_version: int = FORMAT_VERSION
+    failure: tuple[KnownFailure, ...] = ()
+    passed: tuple[str, ...] = ()
+    rules: tuple[str, ...] | None = None
+
+    def on_file(
+        self, key: Key, versions: Mapping[str, str], device: str = "cpu"
+    ) -> list[tuple[KnownFailure, Sighting]]:
+        pairs = [(failure, sighting) for failure in self.failure for sighting in failure.seen if sighting.concerns(key)]
+        return [
+            (failure, sighting)
+            for failure, sighting in pairs
+            if failure.holds_for(versions) and failure.holds_on(device)
+        ]
+
+    def weigh(self, key: Key, result: Result) -> Result:
+        """The result, marked if it is a regression or its rule is newer than this baseline."""
+        spoilt = result.verdict in ("unsupported", "fail") and not result.known
+        return replace(
+            result,
+            regression=spoilt and _among(str(key), self.passed),
+            newer_than_baseline=self.rules is not None and not _among(key.rule, self.rules),
+        )
+
+
+def _among(name: str, names: tuple[str, ...]) -> bool:
+    return name.lower() in map(str.lower, names)
+
+
+def first_match(on_file: list[tuple[KnownFailure, Sighting]], symptom: str, facts: Facts) -> KnownFailure | None:
+    """Where regions overlap, the failure that comes first in the file is taken for the cause."""
+    return next((failure for failure, sighting in on_file if sighting.matches(symptom, facts)), None)
+
+
+def shipped_file(target: str) -> Path:
+    return Path(__file__).with_name(f"{target}.toml")
+
+
+def shipped(target: str) -> Baseline:
+    """The known failures of a built-in target."""
+    return read(shipped_file(target)) if shipped_file(target).is_file() else Baseline()
+
+
+def read(source: Path) -> Baseline:
+    if not source.exists():
+        raise UsageError(
+            f"cannot read the baseline {source}: there is none; `stepspec baseline TARGET -o FILE` writes one"
+        )
+    data = read_data(source, "baseline", LARGEST_MEBIBYTES, "TOML", tomllib.loads)
+    version = data.get("format_version")
+    if version != FORMAT_VERSION:
+        newer = isinstance(version, int) and version > FORMAT_VERSION
+        fix = "upgrade stepspec" if newer else f"start it with `format_version = {FORMAT_VERSION}`"
+        raise UsageError(f"the baseline {source} has format version {version!r}; {fix}")
+    try:
+        return decode(Baseline, data)
+    except DecodeError as error:
+        raise UsageError(f"the baseline {source}: {error}") from error

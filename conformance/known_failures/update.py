@@ -1,0 +1,198 @@
+"""Brings a baseline's text up to date with a run. What the run does not concern is left as its author wrote it."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import tomlkit
+from tomlkit.items import Array
+
+from stepspec.adapters.frameworks import kind_of
+from stepspec.conformance.areas.catalog import RULES
+from stepspec.conformance.core.results import Failure, Result, observed_text
+from stepspec.conformance.known_failures.baseline import FORMAT_VERSION
+from stepspec.conformance.util.text import printable
+
+# A subject, a dtype and a mode.
+Place = tuple[str, ...]
+
+_GONE = "MARKED-FOR-REMOVAL-BY-STEPSPEC"
+_TABLE = re.compile(r"(^[ \t]*#.*\n)*^[ \t]*\[\[ *failure(\.seen)? *]]", re.M)
+_EMPTY = f"""# `stepspec baseline` keeps this file up to date. Give each failure its reason.
+format_version = {FORMAT_VERSION}
+"""
+
+
+@dataclass
+class Draft:
+    """`added` and `removed` hold the ids of the entries that were.
+
+    A run on a `device` other than a CPU adds and removes only entries that are tied to that kind of device.
+    """
+
+    document: Any
+    added: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    device: str = "cpu"
+
+    @staticmethod
+    def of(texts: Sequence[str]) -> "Draft":
+        """The first text with the failures of the others after its own."""
+        draft = Draft(_parsed(texts[0] if texts else _EMPTY))
+        for text in texts[1:]:
+            for entry in _parsed(text).get("failure", []):
+                entry["id"] = draft._free_id(entry["id"])
+                draft._failures().append(entry)
+        return draft
+
+    def text(self) -> str:
+        return re.sub(r"(?<=\S)\n+(?=\[\[failure)", _one_blank_line, tomlkit.dumps(self.document)).rstrip() + "\n"
+
+    def add_new_failures(self, results: Iterable[Result]) -> None:
+        """One entry for each subject and rule. It comes last, since the first entry that matches is the cause."""
+        groups: dict[tuple[str, str], list[tuple[Result, Failure]]] = defaultdict(list)
+        for result in results:
+            for failure in (failure for failure in result.failures if failure.known is None):
+                groups[result.subject, result.rule].append((result, failure))
+        for (subject, rule), found in sorted(groups.items()):
+            entry = self._entry_added_for(subject, rule, found[0][1])
+            alike: dict[tuple[str, str], list[tuple[Result, Failure]]] = defaultdict(list)
+            for result, failure in found:
+                alike[failure.symptom, repr(failure.input)].append((result, failure))
+            for _, same in sorted(alike.items()):
+                for places in _as_products({(result.subject, result.dtype, result.mode) for result, _ in same}):
+                    entry["seen"].append(_sighting(rule, places, same[0][1]))
+
+    def drop_what_now_passes(self, results: Iterable[Result]) -> None:
+        mended: dict[tuple[str, str], set[Place]] = defaultdict(set)
+        for result in results:
+            for known in result.now_passing:
+                mended[known, result.rule].add(_folded((result.subject, result.dtype, result.mode)))
+        for entry in self.document.get("failure", []):
+            if {kind_of(each) for each in entry.get("devices") or ["cpu"]} != {kind_of(self.device)}:
+                continue
+            for position, sighting in reversed(list(enumerate(entry["seen"]))):
+                _narrow(entry["seen"], position, mended[entry["id"], sighting["rule"].upper()])
+            if entry["seen"] and all(sighting["rule"] == _GONE for sighting in entry["seen"]):
+                self.removed.append(str(entry["id"]))
+                entry["id"] = _GONE
+        # Cut from the text, where a comment goes with the table below it; tomlkit gives it to the one above.
+        text = self.text()
+        starts = [0, *(match.start() for match in _TABLE.finditer(text)), len(text)]
+        blocks = (text[first:last] for first, last in itertools.pairwise(starts))
+        self.document = tomlkit.parse("".join(block for block in blocks if _GONE not in block))
+
+    def record_passes(self, results: Sequence[Result]) -> None:
+        judged = {str(result.key): result.verdict for result in results}
+        folded = {key.lower() for key in judged}
+        passed = {str(key) for key in self.document.get("passed", []) if key.lower() not in folded}
+        passed |= {key for key, verdict in judged.items() if verdict == "pass"}
+        for key, names in [("rules", sorted(RULES)), ("passed", sorted(passed))]:
+            if self.document.get(key) != names:
+                self.document[key] = tomlkit.item(names).multiline(True)
+
+    def _failures(self) -> Any:
+        if not self.document.get("failure"):
+            self.document["failure"] = tomlkit.aot()
+        return self.document["failure"]
+
+    def _entry_added_for(self, subject: str, rule: str, failure: Failure) -> Any:
+        stem = re.sub(r"[\W_]+", "-", f"{subject} {rule}").strip("-").lower()
+        for entry in (entry for entry in self._failures() if entry["id"] in self.added):
+            first = entry["seen"][0]
+            if first["subjects"] == [subject] and first["rule"] == rule:
+                return entry
+        self.added.append(self._free_id(stem))
+        entry = tomlkit.table()
+        reason = printable(f"Not yet explained. It gives {observed_text(failure)} for {failure.what}.")
+        entry.update(id=self.added[-1], kind="bug", reason=reason)
+        if kind_of(self.device) != "cpu":
+            entry["devices"] = [kind_of(self.device)]
+        entry["seen"] = tomlkit.aot()
+        self._failures().append(entry)
+        return entry
+
+    def _free_id(self, stem: str) -> str:
+        taken = {entry["id"] for entry in self.document.get("failure", [])}
+        names = itertools.chain([str(stem)], (f"{stem}-{count}" for count in itertools.count(2)))
+        return next(name for name in names if name not in taken)
+
+
+def _parsed(text: str) -> Any:
+    """With `failure` and `seen` as arrays of tables, however they were written."""
+    document = tomlkit.parse(text)
+    _as_tables(document, "failure")
+    for entry in document.get("failure", []):
+        _as_tables(entry, "seen")
+    return document
+
+
+def _as_tables(holder: Any, key: str) -> None:
+    if isinstance(holder.get(key), Array) and holder[key]:
+        tables = tomlkit.aot()
+        for item in holder.pop(key).unwrap():
+            table = tomlkit.table()
+            table.update({name: _inline(value) for name, value in item.items()})
+            tables.append(table)
+        holder[key] = tables
+
+
+def _one_blank_line(match: re.Match[str]) -> str:
+    """Before each table, unless a comment leads into it."""
+    line = match.string[match.string.rfind("\n", 0, match.start()) + 1 : match.start()]
+    return match[0] if line.lstrip().startswith("#") else "\n\n"
+
+
+def _sighting(rule: str, places: dict[str, list[str]], failure: Failure) -> Any:
+    sighting = tomlkit.table()
+    sighting.update(rule=rule, **places, symptoms=[failure.symptom], input=_inline(failure.input))
+    return sighting
+
+
+def _inline(value: Any) -> Any:
+    if isinstance(value, dict):
+        table = tomlkit.inline_table()
+        table.update({key: _inline(item) for key, item in value.items() if item is not None})
+        return table
+    if isinstance(value, list):
+        array = tomlkit.array()
+        array.extend(map(_inline, value))
+        return array
+    return value
+
+
+def _narrow(seen: Any, position: int, mended: set[Place]) -> None:
+    """Take the mended places out of one sighting, which may split it or leave nothing of it."""
+    sighting = seen[position]
+    places = set(itertools.product(*(map(str, sighting[key]) for key in ("subjects", "dtypes", "modes"))))
+    left = {place for place in places if _folded(place) not in mended}
+    if left == places:
+        return
+    products = _as_products(left)
+    for index, product in enumerate(products):
+        if index:
+            sighting = tomlkit.table()
+            sighting.update({key: _inline(value) for key, value in seen[position].unwrap().items()})
+            seen.insert(position + index, sighting)
+        sighting.update(product)
+    if not products:
+        sighting["rule"] = _GONE
+
+
+def _as_products(places: set[Place]) -> list[dict[str, list[str]]]:
+    """Lists of subjects, dtypes and modes whose combinations are exactly `places`."""
+    modes, dtypes, subjects = defaultdict(list), defaultdict(list), defaultdict(list)
+    for subject, dtype, mode in sorted(places):
+        modes[subject, dtype].append(mode)
+    for (subject, dtype), names in modes.items():
+        dtypes[subject, tuple(names)].append(dtype)
+    for (subject, its_modes), names in dtypes.items():
+        subjects[tuple(names), its_modes].append(subject)
+    return [{"subjects": names, "dtypes": list(key[0]), "modes": list(key[1])} for key, names in subjects.items()]
+
+
+def _folded(place: Place) -> Place:
+    return tuple(map(str.lower, place))

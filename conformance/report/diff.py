@@ -1,0 +1,58 @@
+"""What changed between two reports."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from stepspec.conformance.core.results import Failure, Key, Result
+from stepspec.conformance.report.json_report import Report
+
+Kind: TypeAlias = Literal["broke", "no longer runs", "falls back", "fixed", "newly runs"]
+KINDS: tuple[Kind, ...] = ("broke", "no longer runs", "falls back", "fixed", "newly runs")
+
+
+@dataclass(frozen=True)
+class Change:
+    """`old` or `new` is None where that report lacks the result."""
+
+    kind: Kind
+    key: Key
+    old: Result | None
+    new: Result | None
+
+    @property
+    def is_regression(self) -> bool:
+        was_right = self.old is not None and self.old.verdict == "pass"
+        return self.kind == "broke" or (self.kind == "no longer runs" and was_right)
+
+
+def changes(old: Report, new: Report) -> Iterator[Change]:
+    # An adapter's path may differ between two runs, so the target counts only where a key alone is ambiguous.
+    repeated = {key for each in (old, new) for key, count in Counter(r.key for r in each.results).items() if count > 1}
+    before, after = ({(r.target * (r.key in repeated), r.key): r for r in each.results} for each in (old, new))
+    for place in before | after:
+        if kind := _kind(before.get(place), after.get(place)):
+            yield Change(kind, place[1], before.get(place), after.get(place))
+
+
+def _kind(old: Result | None, new: Result | None) -> Kind | None:
+    ran, runs = (result is not None and result.verdict in ("pass", "fail") for result in (old, new))
+    if new is not None and new.verdict == "error":
+        return None if old is not None and old.verdict == "error" else "broke"
+    if not (old and new and ran and runs):
+        return "no longer runs" if ran else "newly runs" if runs else None
+    unchanged: Kind | None = "falls back" if new.fallback and not old.fallback else None
+    if new.verdict == "pass":
+        return unchanged or ("fixed" if old.verdict == "fail" else None)
+    gained = (failure for failure in new.failures if not (failure.known or _is_among(failure, old.failures)))
+    # On another device, a defect that the first did not show is a difference, on file or not.
+    causes = [{failure.known.id for failure in each.failures if failure.known} for each in (old, new)]
+    other_cause = old.device != new.device and old.known and bool(causes[1] - causes[0])
+    return "broke" if old.verdict == "pass" or any(gained) or other_cause else unchanged
+
+
+def _is_among(failure: Failure, earlier: tuple[Failure, ...]) -> bool:
+    """One that was on file counts only on the same input: elsewhere, its symptom is outside the known region."""
+    alike = (other for other in earlier if other.symptom == failure.symptom)
+    return any(other.known is None or repr(other.input) == repr(failure.input) for other in alike)

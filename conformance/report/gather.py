@@ -1,0 +1,140 @@
+"""Sorts the results of many reports into entries: one release of one library on one device."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from packaging.version import InvalidVersion, Version
+
+from stepspec.adapters.builtin import builtin_targets
+from stepspec.conformance.areas.catalog import AREAS
+from stepspec.conformance.core.results import Key, Result
+from stepspec.conformance.report import json_report
+from stepspec.conformance.report.json_report import Report
+from stepspec.conformance.report.status import Tally
+from stepspec.conformance.runner.messages import SubjectInfo
+from stepspec.conformance.util.errors import UsageError
+
+Overlap: TypeAlias = Literal["refuse", "separate", "last"]
+_LARGEST_BADGE = 4096
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    report: Report
+
+
+@dataclass
+class Entry:
+    """`run` tells apart entries that are otherwise the same. `origins` holds the source of each result."""
+
+    target: str
+    version: str
+    device: str
+    run: str = ""
+    by_key: dict[Key, Result] = field(default_factory=dict)
+    origins: dict[Key, Source] = field(default_factory=dict)
+    subjects: dict[str, SubjectInfo] = field(default_factory=dict)
+
+    @property
+    def results(self) -> Iterable[Result]:
+        return self.by_key.values()
+
+    @property
+    def sources(self) -> list[Source]:
+        return list({id(source): source for source in self.origins.values()}.values())
+
+    @property
+    def complete(self) -> bool:
+        return all(source.report.complete for source in self.sources)
+
+    @property
+    def name(self) -> str:
+        """The device is named only if it is no CPU."""
+        return " ".join(filter(None, [self.target, self.version, self.device * (self.device != "cpu"), self.run]))
+
+    def tallies(self) -> dict[str, Tally]:
+        """By area. A library that would not import is an error in each."""
+        by_area = defaultdict(list)
+        for result in self.results:
+            for area in AREAS if result.area == "*" else [result.area]:
+                by_area[area].append(result)
+        return {area: Tally.of(results) for area, results in by_area.items()}
+
+
+def read_all(paths: Sequence[Path]) -> list[Source]:
+    """A folder stands for the JSON files directly in it, other than a badge's."""
+    files = []
+    for path in paths:
+        inside = sorted(filter(_may_be_a_report, path.iterdir())) if path.is_dir() else [path]
+        if not inside:
+            raise UsageError(f"the folder {path} holds no report; write some with `stepspec run --json`")
+        files += inside
+    return [Source(path, json_report.read(path)) for path in files]
+
+
+def gather(sources: Sequence[Source], overlap: Overlap = "refuse") -> list[Entry]:
+    """In the order of the built-in targets; within one, a CPU first and then the newest release."""
+    entries: dict[tuple[str, str, str, str], Entry] = {}
+    for number, source in enumerate(sources, 1):
+        by_target = defaultdict(list)
+        for result in source.report.results:
+            by_target[result.target].append(result)
+        for target, results in by_target.items():
+            place = target, version_of(source.report, target), _device_of(source.report, results)
+            entry = entries.setdefault((*place, ""), Entry(*place))
+            if shared := [result.key for result in results if result.key in entry.by_key]:
+                if overlap == "refuse":
+                    raise UsageError(
+                        f"{entry.origins[shared[0]].path} and {source.path} overlap: both hold {shared[0]} for "
+                        f"{entry.name} ({len(shared)} in all); drop one, or pass --overlap separate or --overlap last"
+                    )
+                if overlap == "separate":
+                    run = f"(report {number}, {source.path.name})"
+                    entry = entries[*place, run] = Entry(*place, run)
+            _add(entry, source, results)
+    if not entries and not any(source.report.benchmarks for source in sources):
+        raise UsageError(f"there is no result in {', '.join(str(source.path) for source in sources)}")
+    order = {name: index for index, name in enumerate(builtin_targets())}
+    newest_first = sorted(entries.values(), key=lambda entry: _comparable(entry.version), reverse=True)
+    return sorted(newest_first, key=lambda e: (order.get(e.target, len(order)), e.target, e.device != "cpu", e.device))
+
+
+def areas_of(entries: Iterable[Entry]) -> list[str]:
+    """Those that some entry has: the specification's in its order, and then any from a newer suite."""
+    present = {area for entry in entries for area in entry.tallies()}
+    return [*(area for area in AREAS if area in present), *sorted(present - set(AREAS))]
+
+
+def version_of(report: Report, target: str) -> str:
+    package = report.packages.get(report.libraries.get(target, target.replace("-", "_")))
+    return package.version if package and package.version != "unknown" else ""
+
+
+def _may_be_a_report(path: Path) -> bool:
+    if path.suffix.lower() != ".json":
+        return False
+    beside_a_picture = path.with_suffix(".svg").exists() and path.is_file() and path.stat().st_size < _LARGEST_BADGE
+    return not (beside_a_picture and b'"schemaVersion"' in path.read_bytes())
+
+
+def _add(entry: Entry, source: Source, results: list[Result]) -> None:
+    for result in results:
+        if entry.origins.get(result.key) is source:
+            raise UsageError(f"the report {source.path} holds {result.key} twice")
+        entry.by_key[result.key], entry.origins[result.key] = result, source
+    entry.subjects |= {each.name: each for each in source.report.subjects if each.target == entry.target}
+
+
+def _device_of(report: Report, results: list[Result]) -> str:
+    return ", ".join(sorted({result.device for result in results if result.device})) or report.requested_device
+
+
+def _comparable(version: str) -> Version:
+    try:
+        return Version(version)
+    except InvalidVersion:
+        return Version("0")

@@ -1,0 +1,157 @@
+"""Markdown for a job summary or a pull request, and the parts that can be kept up to date in a document."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from stepspec.conformance.core.results import acceptable_text, observed_text
+from stepspec.conformance.report import timings
+from stepspec.conformance.report.findings import Finding, findings
+from stepspec.conformance.report.gather import Entry, areas_of
+from stepspec.conformance.report.measurement import Measurement
+from stepspec.conformance.report.status import LEGEND, MARKS, WORDS, Tally, counted, status_of
+from stepspec.conformance.util.errors import UsageError
+from stepspec.conformance.util.text import printable, web_link
+
+# A comment on GitHub may have 65,536 characters, and a job summary more.
+MOST_BYTES = 65_000
+_LONGEST_QUOTE = 600
+_PART = re.compile(r"(<!-- stepspec:(\w+) -->\n).*?(<!-- /stepspec:\2 -->)", re.S)
+_PLAIN_WORDS = re.compile(r"[A-Za-z0-9][A-Za-z0-9 -]*")
+
+
+def summary(entries: Sequence[Entry], benchmarks: Sequence[Measurement] = ()) -> str:
+    """What is new comes before the matrix, so that it is the last thing to be cut."""
+    counts = Counter(status_of(result) for entry in entries for result in entry.results)
+    totals = ", ".join(f"{MARKS[status]} {WORDS[status]}: {counts[status]}" for status in MARKS)
+    found = findings(entries)
+    blocks = [
+        f"## stepspec\n\nResults: {totals}\n",
+        *(
+            f"\n**Incomplete:** the run of {code(entry.name)} was interrupted.\n"
+            for entry in entries
+            if not entry.complete
+        ),
+        *_section("New failures", [_finding(each) for each in found if not each.example.failure.known]),
+        *_section("Errors, regressions and mended failures", list(dict.fromkeys(_remarks(entries)))),
+        *_section("Rules by area", matrix(entries).splitlines(keepends=True) if entries else []),
+        *_section("Known failures", [_finding(each) for each in found if each.example.failure.known]),
+        *_section("Benchmarks", list(_timings(benchmarks))),
+    ]
+    kept: list[str] = []
+    room = MOST_BYTES - 200
+    for block in blocks:
+        if (room := room - len(block.encode("utf-8", "backslashreplace"))) < 0:
+            left = counted(len(blocks) - len(kept), "more item")
+            return "".join(kept) + f"\n**Cut to fit GitHub's limit:** {left}. The JSON report has everything.\n"
+        kept.append(block)
+    return "".join(kept)
+
+
+def matrix(entries: Sequence[Entry]) -> str:
+    areas = areas_of(entries)
+    rows = [["Library", *map(_words, areas)], ["---"] * (len(areas) + 1)]
+    for entry in entries:
+        tallies = entry.tallies()
+        shimmed = " (s)" * any(result.shimmed for result in entry.results)
+        name = code(entry.name).replace("|", "\\|") + shimmed
+        rows.append([name, *(_cell(tallies[area]) if area in tallies else "" for area in areas)])
+    legend = ", ".join(f"{MARKS[status]} {WORDS[status]}" for status in LEGEND)
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows) + (
+        f"\n{legend}.\nA cell counts the rules that some subject breaks, of those that apply. "
+        "(s) marks a library with shimmed results.\n"
+    )
+
+
+def findings_list(entries: Sequence[Entry]) -> str:
+    tiers = groupby(findings(entries), lambda finding: finding.tier)
+    return "\n".join(f"## {tier}\n\n" + "".join(map(_finding, found)) for tier, found in tiers)
+
+
+def with_parts_updated(document: str, entries: Sequence[Entry], name: str) -> str:
+    parts = {"matrix": matrix, "findings": findings_list}
+    names = [match[2] for match in _PART.finditer(document)]
+    if not names or not set(names) <= set(parts):
+        raise UsageError(
+            f"{name} must mark a part with the lines <!-- stepspec:matrix --> and <!-- /stepspec:matrix -->, or the "
+            "same with findings"
+        )
+    return _PART.sub(lambda match: f"{match[1]}{parts[match[2]](entries)}{match[3]}", document)
+
+
+def code(text: str) -> str:
+    """A code span, in which nothing is markup, a link or a mention."""
+    text = " ".join(printable(text).split())
+    text = (text[: _LONGEST_QUOTE - 1] + "…" if len(text) > _LONGEST_QUOTE else text) or " "
+    # It would otherwise end a marked part of a document.
+    text = text.replace("<!--", "<!\u200b--")
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{text}{fence}" if len(fence) == 1 else f"{fence} {text} {fence}"
+
+
+def _words(text: str) -> str:
+    return text if _PLAIN_WORDS.fullmatch(text) else code(text).replace("|", "\\|")
+
+
+def _prose(text: str) -> str:
+    """Each word that could be markup, a link or a mention becomes code."""
+    words = printable(text)[: 2 * _LONGEST_QUOTE].split()
+    harmless = re.compile(r"\(?[A-Za-z0-9][A-Za-z0-9'%-]*(\.[0-9]+%?)?\)?[.,;:]?|[-/]")
+    return " ".join(word if harmless.fullmatch(word) else _code_before_punctuation(word) for word in words)
+
+
+def _code_before_punctuation(word: str) -> str:
+    body = word.rstrip(".,;:") or word
+    return code(body) + word[len(body) :]
+
+
+def _cell(tally: Tally) -> str:
+    mark = MARKS[tally.status]
+    if tally.status in ("error", "unsupported"):
+        return f"{mark} {WORDS[tally.status]}"
+    if tally.status == "pass":
+        return f"{mark} all {tally.judged}"
+    broken = f"**{tally.broken}**" if tally.must else tally.broken
+    return f"{mark} {broken} of {tally.judged}"
+
+
+def _section(title: str, blocks: list[str]) -> list[str]:
+    return [f"\n### {title}\n\n{blocks[0]}", *blocks[1:]] if blocks else []
+
+
+def _finding(finding: Finding) -> str:
+    result, failure = finding.example.result, finding.example.failure
+    known, others = failure.known, ", ".join(code(entry.name) for entry in finding.entries[1:6])
+    place = [result.dtype if result.dtype.isalnum() else "*", _words(result.mode)]
+    if result.shimmed:
+        place.append("shimmed")
+    title = f"{code(result.subject)} breaks **{_words(result.rule)}** ({', '.join(place)})"
+    if others:
+        title += f"; also in {others}"
+    link = f" [Upstream](<{url}>)" if known and (url := web_link(known.link)) else ""
+    lines = [
+        f"{title}." + (f" {_prose(known.reason)}{link}" if known else ""),
+        "Input: " + "; ".join(map(code, failure.input_text[:6])),
+        f"For {_prose(failure.what)}: {code(observed_text(failure))}. Acceptable: {code(acceptable_text(failure))}",
+        *([f"Cured by {code(failure.drop_in)}"] if failure.drop_in else []),
+    ]
+    return "- " + "\n  - ".join(lines) + "\n"
+
+
+def _timings(benchmarks: Sequence[Measurement]) -> Iterator[str]:
+    for operation, tables in timings.tables_by_operation(benchmarks).items():
+        for table in tables:
+            rows = [[_words(f"{operation}: {table.title}"), *timings.COLUMNS], ["---", *["--:"] * len(timings.COLUMNS)]]
+            rows += [[_words(f"{row.subject} ({row.mode})"), *timings.cells(row)] for row in table.rows]
+            yield "".join(f"| {' | '.join(row)} |\n" for row in rows) + "\n"
+
+
+def _remarks(entries: Sequence[Entry]) -> Iterator[str]:
+    for result in (result for entry in entries for result in entry.results):
+        if result.verdict == "error":
+            yield f"- Error in {code(result.subject)}: {code(result.reason or '')}\n"
+        if result.regression:
+            yield f"- Regression: {code(str(result.key))} passed in the baseline\n"
+        for known in result.now_passing:
+            yield f"- Now passing: {code(result.subject)} no longer shows {code(known)}\n"

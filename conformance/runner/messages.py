@@ -1,0 +1,65 @@
+"""What the parent and a worker send each other, besides keys, cases and results. A message is a line of JSON."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from stepspec.conformance.core.results import Key
+from stepspec.conformance.known_failures.baseline import Baseline, KnownFailure, Sighting
+from stepspec.conformance.runner.targets import Target
+from stepspec.reference.formats import DType
+
+
+@dataclass(frozen=True)
+class Package:
+    version: str
+    path: str
+
+
+@dataclass(frozen=True)
+class SubjectInfo:
+    target: str
+    name: str
+    area: str
+    dtypes: tuple[DType, ...]
+    modes: tuple[str, ...]
+    variant: dict[str, Any]
+    shims: tuple[str, ...]
+    sharded: bool = False
+
+
+@dataclass(frozen=True)
+class Description:
+    """A loaded target, or the `import_error` of an installed library that would not load.
+
+    `library` is the one of `packages` that is under test.
+    """
+
+    subjects: tuple[SubjectInfo, ...]
+    packages: dict[str, Package]
+    import_error: str | None = None
+    library: str | None = None
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """The first message to a worker. Every later one is a task's name and its input."""
+
+    target: Target
+    device: str
+    profile: str
+    seed: int
+    baseline: Baseline
+    imports: tuple[str, ...] = ()
+    seeds: int = 1
+
+    def on_file(self, key: Key, description: Description) -> list[tuple[KnownFailure, Sighting]]:
+        versions = {name: package.version for name, package in description.packages.items()}
+        return self.baseline.on_file(key, versions, self.device)
+
+
+@dataclass(frozen=True)
+class Question:
+    """`case` is that of the subject's area."""
+
+    subject: str
+    case: Any

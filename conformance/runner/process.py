@@ -1,0 +1,218 @@
+"""The runner's handle on one worker. A worker that dies or hangs costs one result, and is replaced."""
+
+import contextlib
+import json
+import os
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import IO, Any
+
+from stepspec.conformance.areas.catalog import area_of
+from stepspec.conformance.core.results import Key, Result
+from stepspec.conformance.engine.judge import bare_result, lost_failure
+from stepspec.conformance.runner.memory import resident
+from stepspec.conformance.runner.messages import Assignment, Description
+from stepspec.conformance.runner.targets import worker_environment
+from stepspec.conformance.util.codec import decode, encode
+from stepspec.conformance.util.errors import UsageError
+
+_IMPORT_SECONDS = 600.0
+_POLL_SECONDS = 0.05
+_LAST_MESSAGE_SECONDS = 1.0
+_LONGEST_LOG = 2**20
+_MOST_GROWTH_GIBIBYTES = 0.6
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The seconds that one case may take, and the GiB that one worker may hold."""
+
+    timeout: float
+    memory: float
+
+
+class Lost(Exception):
+    """The worker died, hung or outgrew its memory."""
+
+    def __init__(self, symptom: str, detail: str):
+        self.symptom, self.detail = symptom, detail
+
+
+class Worker:
+    """Starts at once, and imports its target in the background."""
+
+    def __init__(self, assignment: Assignment, limits: Limits):
+        self.assignment, self.limits = assignment, limits
+        self._closed = self._loaded_before = False
+        self._start()
+
+    def description(self) -> Description:
+        if self._description is None:
+            try:
+                kind, payload = self._receive(_IMPORT_SECONDS)
+            except Lost as lost:
+                target = self.assignment.target
+                if not target.built_in and not self._closed and not self._loaded_before:
+                    raise UsageError(f"cannot load {target.name}: {lost.detail}") from None
+                kind, payload = "description", encode(Description((), {}, lost.detail))
+            if kind == "usage":
+                raise UsageError(payload)
+            self._description: Description | None = decode(Description, payload)
+            self._loaded_before = True
+        return self._description
+
+    def judge(self, key: Key) -> Result:
+        if import_error := self.description().import_error:
+            return bare_result(self.assignment.target.name, key, "error", reason=import_error)
+        cases: list[Any] = []
+        description = self.description()
+        try:
+            result = decode(Result, self.ask("judge", key, cases.append))
+        except Lost as lost:
+            return self._lost_result(key, lost, cases, description)
+        self._replace_if_grown()
+        return result
+
+    def ask(self, task: str, payload: object, on_case: Callable[[Any], None] = lambda case: None) -> Any:
+        """The worker's reply, as plain data. After `Lost`, a new worker has been started."""
+        self.description()
+        try:
+            self._send([task, payload])
+            while (message := self._receive(self.limits.timeout))[0] == "case":
+                on_case(message[1])
+            return message[1]
+        except Lost:
+            if not self._closed:
+                self._stop()
+                self._start()
+            raise
+
+    def close(self) -> None:
+        self._closed = True
+        self._stop()
+
+    def _start(self) -> None:
+        self._description = None
+        self._first_held = 0.0
+        # A folder of its own, since a killed worker cannot tidy up.
+        self._scratch = tempfile.TemporaryDirectory(prefix="stepspec-", ignore_cleanup_errors=True)
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self._process = subprocess.Popen(
+            # -P keeps the working directory from shadowing the library under test.
+            [sys.executable, "-P", "-m", "stepspec.conformance.runner.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=worker_environment(self.assignment.device, self.assignment.target, self.assignment.imports)
+            | {"TMPDIR": self._scratch.name},
+            start_new_session=True,
+        )
+        self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        threading.Thread(target=_pump, args=(self._process.stdout, self._messages), daemon=True).start()
+        self._send(self.assignment)
+
+    def _replace_if_grown(self) -> None:
+        """Compilers keep all that they have made, and give no memory back."""
+        held = resident(self._process.pid)
+        # After its first result, by when it has started the device.
+        self._first_held = self._first_held or held
+        if held - self._first_held > _MOST_GROWTH_GIBIBYTES and not self._closed:
+            self._stop()
+            self._start()
+
+    def _stop(self) -> None:
+        if self._log.closed:
+            return
+        if sys.platform == "win32":
+            self._process.kill()
+        else:
+            # The whole group, since an adapter may have started ranks.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        with contextlib.suppress(OSError):
+            assert self._process.stdin is not None
+            self._process.stdin.close()
+        self._log.close()
+        self._scratch.cleanup()
+
+    def _send(self, payload: object) -> None:
+        assert self._process.stdin is not None
+        # If the worker is gone, the next read says so.
+        with contextlib.suppress(OSError, ValueError):
+            self._process.stdin.write(json.dumps(encode(payload)).encode() + b"\n")
+            self._process.stdin.flush()
+
+    def _receive(self, timeout: float) -> tuple[str, Any]:
+        deadline = time.monotonic() + timeout
+        while True:
+            try:
+                line = self._messages.get(timeout=_POLL_SECONDS)
+                break
+            except queue.Empty:
+                self._watch(deadline, timeout)
+        if line is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(timeout)
+            raise self._ending()
+        kind, payload = json.loads(line)
+        return kind, payload
+
+    def _watch(self, deadline: float, timeout: float) -> None:
+        # A child that it forked can keep the pipe open after it has died.
+        if self._process.poll() is not None:
+            time.sleep(_LAST_MESSAGE_SECONDS)
+            if self._messages.empty():
+                raise self._ending()
+        elif resident(self._process.pid) > self.limits.memory:
+            raise Lost("crash", f"the process was ended for holding over {self.limits.memory:.3g} GiB (--max-memory)")
+        elif time.monotonic() > deadline:
+            raise Lost("hang", f"no answer within {timeout:g} s")
+        # Only its last words are wanted, and endless output would fill the disk.
+        with contextlib.suppress(ValueError):
+            if os.fstat(self._log.fileno()).st_size > _LONGEST_LOG:
+                self._log.truncate(0)
+
+    def _ending(self) -> Lost:
+        status = self._process.poll()
+        if status is None:
+            return Lost("crash", "the process closed its connection")
+        ending = f"was killed by {_signal_name(-status)}" if status < 0 else f"exited with status {status}"
+        return Lost("crash", f"the process {ending}{self._last_words()}")
+
+    def _last_words(self) -> str:
+        with contextlib.suppress(ValueError):
+            self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
+            if lines := self._log.read().decode(errors="replace").strip().splitlines():
+                return f" after printing: {lines[-1][:200]}"
+        return ""
+
+    def _lost_result(self, key: Key, lost: Lost, cases: list[Any], description: Description) -> Result:
+        target, area = self.assignment.target.name, area_of(key.rule)
+        if not cases:
+            return bare_result(target, key, "error", reason=f"before any case had started, {lost.detail}")
+        case, on_file = decode(area.case_type, cases[-1]), self.assignment.on_file(key, description)
+        failure = lost_failure(key, lost.symptom, lost.detail, case, on_file)
+        shimmed = any(subject.shims for subject in description.subjects if subject.name == key.subject)
+        return bare_result(
+            target, key, "fail", known=bool(failure.known), cases=len(cases), failures=(failure,), shimmed=shimmed
+        )
+
+
+def _signal_name(number: int) -> str:
+    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
+
+
+def _pump(pipe: IO[bytes], messages: "queue.SimpleQueue[bytes | None]") -> None:
+    with pipe:
+        for line in pipe:
+            if line.endswith(b"\n"):
+                messages.put(line)
+    messages.put(None)

@@ -1,0 +1,39 @@
+"""How a failure is put to a person, wherever it is shown."""
+
+import shlex
+from collections.abc import Sequence
+
+from stepspec.conformance.areas.catalog import statement_of
+from stepspec.conformance.core.results import Failure, Result, acceptable_text, observed_text
+from stepspec.conformance.runner.run import DEFAULT_SEED
+
+
+def failure_fields(result: Result, failure: Failure, replay: str) -> list[tuple[str, str]]:
+    """Labelled lines: the rule, the input, what came out, what was acceptable, the harm, and how to see it again."""
+    statement = statement_of(result.rule)
+    fields = [
+        ("rule", statement.sentence),
+        ("input", "\n".join(failure.input_text) + (f"\n(the edge case {failure.edge!r})" if failure.edge else "")),
+        ("observed", f"{failure.what}: {observed_text(failure)}"),
+        ("acceptable", acceptable_text(failure)),
+        ("harm", statement.harm[0].upper() + statement.harm[1:]),
+    ]
+    if failure.known:
+        fields.append((failure.known.kind, " ".join(filter(None, [failure.known.reason, failure.known.link]))))
+    if failure.drop_in:
+        fields.append(("drop-in", f"{failure.drop_in} passes this rule."))
+    return [*fields, ("replay", replay)]
+
+
+def replay_command(result: Result, device: str, profile: str, seed: int, imports: Sequence[str] = ()) -> str:
+    words = ["stepspec", "run", result.target, "--subject", result.subject, "--rule", result.rule]
+    words += ["--dtype", result.dtype, "--mode", result.mode]
+    for flag, value, default in [
+        ("--device", device, "cpu"),
+        ("--profile", profile, "default"),
+        ("--seed", seed if result.deciding_seed is None else result.deciding_seed, DEFAULT_SEED),
+    ]:
+        words += [] if value == default else [flag, str(value)]
+    words += [word for name in imports for word in ("--import", name)]
+    backend = f"KERAS_BACKEND={result.mode.partition('-')[0]} " if result.target == "keras" else ""
+    return backend + shlex.join(words)

@@ -1,0 +1,1 @@
+"""The worker process, which imports one target and runs its subjects."""

@@ -1,0 +1,120 @@
+"""Imports a target's subjects and describes them. This runs in the worker."""
+
+import importlib
+import importlib.metadata
+import pkgutil
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from stepspec.adapters import MissingDeviceError, Subject
+from stepspec.conformance.runner.messages import Description, Package, SubjectInfo
+from stepspec.conformance.runner.targets import Target
+from stepspec.conformance.runner.worker.adapter_file import import_file
+from stepspec.conformance.util.errors import UsageError
+from stepspec.conformance.util.tracebacks import what_went_wrong
+
+_REPORTED_IF_IMPORTED = (
+    "numpy",
+    "ml_dtypes",
+    "hypothesis",
+    "jax",
+    "jaxlib",
+    "torch",
+    "tensorflow",
+    "keras",
+    "accelerate",
+)
+
+
+def import_plugins(modules: Sequence[str]) -> None:
+    """Those that `--import` names, which register a device with its framework."""
+    for name in modules:
+        sys.path.append(str(Path.cwd()))
+        try:
+            importlib.import_module(name)
+        except (Exception, SystemExit) as error:
+            raise UsageError(f"cannot import {name!r}, which --import names: {what_went_wrong(error)}") from error
+
+
+def load_subjects(target: Target) -> list[Subject]:
+    try:
+        loaded = _load(target)
+    except (Exception, SystemExit) as error:
+        if target.built_in or isinstance(error, UsageError):
+            raise
+        raise UsageError(f"cannot load {target.name}: {what_went_wrong(error)}") from error
+    return subjects_among(loaded, target)
+
+
+def subjects_among(loaded: object, target: Target) -> list[Subject]:
+    """Those of a module, a list or a single subject."""
+    if isinstance(loaded, ModuleType):
+        loaded = getattr(
+            loaded, "SUBJECTS", list({id(v): v for v in vars(loaded).values() if isinstance(v, Subject)}.values())
+        )
+    subjects: list[Any] = list(loaded) if isinstance(loaded, list | tuple) else [loaded]
+    if not subjects or not all(isinstance(subject, Subject) for subject in subjects):
+        raise UsageError(
+            f"{target.name} is no list of subjects; define one, such as a stepspec.adapters.ClippingSubject"
+        )
+    names = [subject.name for subject in subjects]
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise UsageError(f"{target.name} has two subjects named {repeated!r}; rename one")
+    return subjects
+
+
+def require_device(target: Target, subjects: list[Subject], device: str) -> None:
+    for framework in dict.fromkeys(subject.framework for subject in subjects):
+        try:
+            framework.find_device(device)
+        except MissingDeviceError as error:
+            raise UsageError(
+                f"{target.name} has no device {device!r} ({error}); choose another with --device, "
+                "or load its plug-in with --import"
+            ) from error
+
+
+def describe(target: Target, subjects: list[Subject], device: str = "cpu") -> Description:
+    infos = (
+        SubjectInfo(
+            target.name,
+            subject.name,
+            subject.area,
+            subject.dtypes,
+            tuple(mode.name for mode in subject.modes),
+            asdict(subject.variant),  # type: ignore[attr-defined]
+            subject.shims_on(device),
+            "placements" in subject.domain.named,
+        )
+        for subject in subjects
+    )
+    if any("bfloat16" in subject.dtypes for subject in subjects):
+        importlib.import_module("ml_dtypes")
+    # For a module or an entry point, the library is taken to be the package that holds the adapter.
+    library = target.modules[0] if target.modules else re.split("[.:]", target.source)[0]
+    names = [name for name in (library, *_REPORTED_IF_IMPORTED) if name in sys.modules]
+    packages = {name: _package(sys.modules[name], target.distribution if name == library else None) for name in names}
+    return Description(tuple(infos), packages, library=library if library in packages else None)
+
+
+def _load(target: Target) -> object:
+    if not target.source.lower().endswith(".py"):
+        if not target.built_in:
+            sys.path.append(str(Path.cwd()))
+        return pkgutil.resolve_name(target.source) if ":" in target.source else importlib.import_module(target.source)
+    return import_file(Path(target.source))
+
+
+def _package(module: ModuleType, distribution: str | None) -> Package:
+    """The module's own version comes first: a checkout on the path need not be the installed distribution."""
+    version = getattr(module, "__version__", None)
+    try:
+        version = version or importlib.metadata.version(distribution or module.__name__)
+    except importlib.metadata.PackageNotFoundError:
+        version = "unknown"
+    return Package(str(version), str(Path(module.__file__ or "").parent))

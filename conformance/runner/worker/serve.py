@@ -1,0 +1,98 @@
+"""The process in which a target's subjects run. It reads and writes one JSON message a line."""
+
+import gc
+import json
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TextIO
+
+from stepspec.adapters import Subject
+from stepspec.conformance.areas.catalog import AREAS
+from stepspec.conformance.core.profiles import PROFILES
+from stepspec.conformance.core.results import Key, Result
+from stepspec.conformance.core.setting import Setting, Traces, absent_api
+from stepspec.conformance.engine.judge import Judge, bare_result
+from stepspec.conformance.runner.memory import be_first_to_go
+from stepspec.conformance.runner.messages import Assignment, Description, Question
+from stepspec.conformance.runner.worker.loading import describe, import_plugins, load_subjects, require_device
+from stepspec.conformance.tools.compare.departure import answer
+from stepspec.conformance.tools.doctor.examine import examine
+from stepspec.conformance.util.codec import decode, encode
+from stepspec.conformance.util.errors import UsageError, one_line
+
+
+def main() -> None:
+    # The protocol keeps the real pipes to itself, so that a subject may read and print what it likes.
+    requests, replies = os.fdopen(os.dup(0), encoding="utf-8"), os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    be_first_to_go()
+    if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
+        threading.Thread(target=_leave_with_the_parent, args=(os.getppid(),), daemon=True).start()
+    assignment = decode(Assignment, json.loads(requests.readline()))
+    try:
+        import_plugins(assignment.imports)
+        subjects = load_subjects(assignment.target)
+        require_device(assignment.target, subjects, assignment.device)
+    except UsageError as error:
+        return _send(replies, "usage", str(error))
+    except Exception as error:
+        return _send(replies, "description", Description((), {}, one_line(error)))
+    description = describe(assignment.target, subjects, assignment.device)
+    _send(replies, "description", description)
+    by_name = {subject.name: subject for subject in subjects}
+    traces: Traces = {}
+    for task, payload in map(json.loads, requests):
+        # A framework imports millions of objects, some on first use, and some libraries collect in every call.
+        gc.freeze()
+        if task == "judge":
+            key = decode(Key, payload)
+            announce = partial(_send, replies, "case", defaults=False)
+            reply: object = judge_key(assignment, description, by_name[key.subject], key, announce, traces)
+        elif task == "examine":
+            reply = examine(by_name[payload], assignment.device)
+        else:
+            question = decode(Question, payload)
+            subject = by_name[question.subject]
+            reply = answer(subject, decode(AREAS[subject.area].case_type, question.case), assignment.device)
+        _send(replies, "reply", reply)
+        gc.collect()
+    return None
+
+
+def judge_key(
+    assignment: Assignment,
+    description: Description,
+    subject: Subject,
+    key: Key,
+    announce: Callable[[Any], None] = lambda case: None,
+    traces: Traces | None = None,
+) -> Result:
+    """`traces` carries the subjects' runs from one result to the next."""
+    if reason := absent_api(subject):
+        return bare_result(assignment.target.name, key, "unsupported", reason=reason)
+    mode = next(mode for mode in subject.modes if mode.name == key.mode)
+    profile, traces = PROFILES[assignment.profile], {} if traces is None else traces
+    setting = Setting(subject, key.dtype, mode, profile, assignment.device, imports=assignment.imports, traces=traces)
+    on_file = assignment.on_file(key, description)
+    result = Judge(assignment.target.name, key, setting, on_file, assignment.seed, announce, assignment.seeds).result()
+    if result.fallback:
+        # The next rule must hear that warning for itself.
+        traces.clear()
+    return result
+
+
+def _leave_with_the_parent(parent: int) -> None:
+    """A parent that is killed outright cannot end a worker that hangs."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _send(replies: TextIO, kind: str, payload: Any, defaults: bool = True) -> None:
+    replies.write(json.dumps([kind, encode(payload, defaults=defaults)], allow_nan=False) + "\n")
+    replies.flush()

@@ -1,1 +1,0 @@
-"""What `stepspec new` writes: a working adapter for each area."""

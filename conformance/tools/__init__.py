@@ -1,0 +1,1 @@
+"""What the suite does besides judging: doctor, compare and vectors."""

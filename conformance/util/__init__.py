@@ -1,0 +1,1 @@
+"""Files, text, errors and serialization, which every other layer uses."""
