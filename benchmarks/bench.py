@@ -142,8 +142,8 @@ class Bench:
         if not measurement.agrees:
             message = f"the result is off by {measurement.error:.1e} of the reference's"
             target, name = self.entrant.target, self.entrant.subject.name
-            on_file = baseline.shipped(target.name).failure if target.built_in else ()
-            if any(name in seen.subjects and self.dtype in seen.dtypes for each in on_file for seen in each.seen):
+            known_entries = baseline.shipped(target.name).failure if target.built_in else ()
+            if any(name in seen.subjects and self.dtype in seen.dtypes for each in known_entries for seen in each.seen):
                 pytest.xfail(message)
             pytest.fail(message)
 

@@ -1,22 +1,28 @@
 """Every area and rule."""
 
+from importlib import import_module
 from typing import Any
 
-from stepspec.conformance.areas.accumulation.rules import ACCUMULATION
-from stepspec.conformance.areas.clipping.rules import CLIPPING
-from stepspec.conformance.areas.loss_scale.rules import LOSS_SCALE
-from stepspec.conformance.areas.noise_scale.rules import NOISE_SCALE
-from stepspec.conformance.areas.schedule.rules import SCHEDULE
-from stepspec.conformance.areas.step.rules import STEP
-from stepspec.conformance.core.rule import Area, Rule
+from stepspec.conformance.core.area import Area
+from stepspec.conformance.core.rule import Rule
 from stepspec.conformance.core.spec import Statement, statements
 
-_ALL: list[Area[Any, Any]] = [CLIPPING, LOSS_SCALE, SCHEDULE, NOISE_SCALE, ACCUMULATION, STEP]
+# In the order in which runs and reports show them. Each folder has an `area.py`.
+_FOLDERS = (
+    "clipping",
+    "loss_scale",
+    "schedule",
+    "noise_scale",
+    "accumulation",
+    "step",
+)
+_ALL: list[Area[Any, Any]] = [import_module(f"stepspec.conformance.areas.{folder}.area").AREA for folder in _FOLDERS]
 
 AREAS: dict[str, Area[Any, Any]] = {area.name: area for area in _ALL}
 RULES: dict[str, Rule[Any, Any]] = {rule.id: rule for area in _ALL for rule in area.rules}
-# The first rule of each area holds ordinary input to the reference.
+# The first rule of each area covers ordinary input.
 MAIN_RULES = frozenset(area.rules[0].id for area in _ALL)
+SPEC_PAGES = (*AREAS, "devices")
 _AREA_OF = {rule.id: area for area in _ALL for rule in area.rules}
 
 

@@ -14,13 +14,13 @@ from stepspec.conformance.areas.loss_scale.case import describe as describe_scal
 from stepspec.conformance.areas.schedule.case import ScheduleCase
 from stepspec.conformance.areas.schedule.case import describe as describe_schedule
 from stepspec.conformance.cli.options import Device, Imports, Jobs, Subjects, Targets
+from stepspec.conformance.core.comparison import Comparison
 from stepspec.conformance.report.terminal import plain
 from stepspec.conformance.runner import targets
-from stepspec.conformance.runner.messages import Question, SubjectInfo
-from stepspec.conformance.runner.process import Lost, Worker
+from stepspec.conformance.runner.messages import CompareRequest, SubjectInfo
+from stepspec.conformance.runner.process import Worker, WorkerLost
 from stepspec.conformance.runner.run import Options, Run
 from stepspec.conformance.runner.selection import Selection
-from stepspec.conformance.tools.compare.departure import Answer
 from stepspec.conformance.util.codec import decode, encode
 from stepspec.conformance.util.errors import UsageError, choose
 from stepspec.reference.loss_scale import initial_state
@@ -133,32 +133,36 @@ def _history(text: str) -> tuple[Steps, ...]:
 
 def _compare(case: Any, heading: list[str], names: list[str] | None, options: Options) -> None:
     run = Run(targets.resolve(names or []), options)
-    answers = list(filter(None, run.each_subject(partial(_ask, case))))
+    comparisons = list(filter(None, run.each_subject(partial(_ask, case))))
     if options.selection.subjects:
         run.require_a_selection()
-    answers += [Answer(each.target, "error", each.reason or "") for each in run.import_errors()]
-    answers = [answer for answer in answers if answer.outcome != "other-shape"]
-    if not answers:
+    comparisons += [Comparison(each.target, "error", each.reason or "") for each in run.import_errors()]
+    comparisons = [comparison for comparison in comparisons if comparison.outcome != "other-shape"]
+    if not comparisons:
         wanted = f"a {case.config.shape} schedule" if isinstance(case, ScheduleCase) else "a loss scaler"
         raise UsageError(f"none of {', '.join(run.descriptions)} has {wanted}; `stepspec list targets` shows others")
     console = Console(highlight=False, soft_wrap=True)
     console.print(plain("\n".join(heading) + "\n", "bold"))
-    for answer in sorted(answers, key=lambda answer: list(_LABELS).index(answer.outcome)):
-        label = answer.outcome.replace("cannot", "cannot express it")
-        where = "" if answer.step is None else f" at step {answer.step}"
-        title = plain(f"{answer.subject} ({answer.mode}) " if answer.call or where else f"{answer.subject} ")
-        joint = " " if answer.outcome == "agrees" else ": "
-        console.print(Text.assemble(title, (label + where, _LABELS[answer.outcome]), plain(joint + answer.text)))
-        for line in answer.call:
+    for comparison in sorted(comparisons, key=lambda comparison: list(_LABELS).index(comparison.outcome)):
+        label = comparison.outcome.replace("cannot", "cannot express it")
+        where = "" if comparison.step is None else f" at step {comparison.step}"
+        title = plain(
+            f"{comparison.subject} ({comparison.mode}) " if comparison.call or where else f"{comparison.subject} "
+        )
+        joint = " " if comparison.outcome == "agrees" else ": "
+        console.print(
+            Text.assemble(title, (label + where, _LABELS[comparison.outcome]), plain(joint + comparison.text))
+        )
+        for line in comparison.call:
             console.print(plain(f"    {line}"))
-    raise typer.Exit(3 if any(answer.outcome == "error" for answer in answers) else 0)
+    raise typer.Exit(3 if any(comparison.outcome == "error" for comparison in comparisons) else 0)
 
 
-def _ask(case: Any, worker: Worker, subject: SubjectInfo) -> Answer | None:
+def _ask(case: Any, worker: Worker, subject: SubjectInfo) -> Comparison | None:
     # On one rank it would only repeat the subject that it was made from.
     if subject.sharded:
         return None
     try:
-        return decode(Answer, worker.ask("compare", Question(subject.name, encode(case))))
-    except Lost as lost:
-        return Answer(subject.name, "error", lost.detail)
+        return decode(Comparison, worker.ask("compare", CompareRequest(subject.name, encode(case))))
+    except WorkerLost as lost:
+        return Comparison(subject.name, "error", lost.detail)

@@ -8,7 +8,7 @@ from stepspec.conformance.cli.options import Areas, Device, Imports, Subjects, T
 from stepspec.conformance.report.terminal import plain
 from stepspec.conformance.runner import targets
 from stepspec.conformance.runner.messages import SubjectInfo
-from stepspec.conformance.runner.process import Lost, Worker
+from stepspec.conformance.runner.process import Worker, WorkerLost
 from stepspec.conformance.runner.run import Options, Run
 from stepspec.conformance.runner.selection import Selection
 from stepspec.conformance.tools.doctor.examine import Finding
@@ -44,5 +44,5 @@ def doctor(
 def _examine(worker: Worker, subject: SubjectInfo) -> tuple[str, tuple[Finding, ...]]:
     try:
         return subject.name, decode(tuple[Finding, ...], worker.ask("examine", subject.name))
-    except Lost as lost:
+    except WorkerLost as lost:
         return subject.name, (Finding("mend", f"{lost.detail}; `stepspec run` names the input"),)

@@ -9,11 +9,10 @@ import typer
 from stepspec.conformance import report
 from stepspec.conformance.areas.catalog import AREAS
 from stepspec.conformance.cli.options import Areas, Output
-from stepspec.conformance.tools.vectors import build, records
+from stepspec.conformance.tools import vectors as vector_files
 from stepspec.conformance.util import files
 from stepspec.conformance.util.codec import encode
 from stepspec.conformance.util.errors import choose
-from stepspec.conformance.util.schema import schema_of
 
 
 def vectors(area: Areas = None, output: Output = None) -> None:
@@ -21,15 +20,12 @@ def vectors(area: Areas = None, output: Output = None) -> None:
     areas = [choose("area", name, AREAS) for name in area or AREAS]
     if output is not None:
         files.require_writable(output)
-    _emit(json.dumps(encode(build.vectors(areas)), separators=(",", ":"), allow_nan=False), output)
+    _emit(json.dumps(encode(vector_files.vectors(areas)), separators=(",", ":"), allow_nan=False), output)
 
 
 def schema(name: Annotated[str, typer.Argument(metavar="report|vectors")], output: Output = None) -> None:
     """Write the JSON Schema of a report, or of the vectors."""
-    schemas = {
-        "report": report.schema(),
-        "vectors": schema_of(records.Vectors, "format_version", records.FORMAT_VERSION),
-    }
+    schemas = {"report": report.schema(), "vectors": vector_files.schema()}
     _emit(json.dumps(schemas[choose("schema", name, schemas)], indent=1), output)
 
 

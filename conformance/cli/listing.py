@@ -4,7 +4,7 @@ from rich.console import Console
 from rich.markdown import Markdown
 from rich.padding import Padding
 
-from stepspec.conformance.areas.catalog import AREAS, RULES, statement_of
+from stepspec.conformance.areas.catalog import AREAS, RULES, SPEC_PAGES, statement_of
 from stepspec.conformance.core.spec import prose
 from stepspec.conformance.known_failures import baseline
 from stepspec.conformance.report.terminal import plain, table
@@ -47,7 +47,7 @@ def rules(console: Console) -> None:
 
 def explain(console: Console, name: str) -> None:
     """A rule with the failures on file under it, or an area's whole specification."""
-    if name.lower() in (*AREAS, "devices"):
+    if name.lower() in SPEC_PAGES:
         return console.print(Markdown(prose(name.lower())))
     if name.upper() not in RULES:
         raise unknown("rule", name, [*RULES, *AREAS], "`stepspec list rules` shows them")
@@ -55,7 +55,7 @@ def explain(console: Console, name: str) -> None:
     sections = [f"**{statement.id}** ({statement.level}, {statement.area})", statement.text]
     for target in named_targets():
         for failure in baseline.shipped(target).failure:
-            if any(sighting.rule == statement.id for sighting in failure.seen):
+            if any(occurrence.rule == statement.id for occurrence in failure.seen):
                 sections.append(f"- **Known in {target}** ({failure.kind}): {failure.explanation.reason}")
     sections.append(f"`stepspec explain {statement.area}` gives the definitions, the variants and the tolerance.")
     return console.print(Markdown("\n\n".join(sections)))

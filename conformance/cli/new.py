@@ -19,7 +19,7 @@ def new(
     ] = None,
 ) -> None:
     """Write a working adapter for an area, ready to edit."""
-    stem = choose("area", area.replace("_", "-"), AREAS).replace("-", "_")
+    stem = AREAS[choose("area", area.replace("_", "-"), AREAS)].module_name
     path = output or Path(f"{stem}_adapter.py")
     if path.suffix != ".py":
         raise UsageError(f"cannot write {path}: an adapter's name ends in .py")

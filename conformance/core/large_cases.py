@@ -1,4 +1,4 @@
-"""How large and how long a rule's far edges are. They find the faults that need a real model or a real run to show."""
+"""The sizes of a rule's large cases, which find the faults that show only in a big model or a long run."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -42,7 +42,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Reach:
+class SizeLimits:
     """Each is just past a power of two, where a chunk ends or a counter wraps."""
 
     leaves: int
@@ -54,16 +54,18 @@ class Reach:
         return {"many leaves": Layout(self.leaves), "a large leaf": Layout(last=self.elements)}
 
 
-def reach_of(setting: Setting[Any]) -> Reach | None:
-    """None where far edges are not run: size and length depend on neither the dtype nor the ranks."""
+def size_limits(setting: Setting[Any]) -> SizeLimits | None:
+    """None where large cases are not run: size and length depend on neither the dtype nor the ranks."""
     mode, dtypes = setting.mode, setting.subject.dtypes
     other_dtype = setting.dtype != ("float32" if "float32" in dtypes else dtypes[-1])
-    if setting.profile.brief or other_dtype or "sharded" in mode.name or (mode.slow and not mode.compiled):
+    if setting.profile.quick or other_dtype or "sharded" in mode.name or (mode.slow and not mode.compiled):
         return None
     stretch = 5 if setting.profile.name == "deep" else 1
     # Compiling takes seconds for each hundred leaves.
     if mode.compiled:
-        return Reach(35, 2**17 + 3, 1100 * stretch)
+        return SizeLimits(35, 2**17 + 3, 1100 * stretch)
     if mode.effort >= 1:
-        return Reach(1030, 2**20 + 3, 2100 * stretch)
-    return Reach(260, 2**17 + 3, 1100 * stretch) if mode.effort >= 0.5 else Reach(70, 2**17 + 3, 280 * stretch)
+        return SizeLimits(1030, 2**20 + 3, 2100 * stretch)
+    return (
+        SizeLimits(260, 2**17 + 3, 1100 * stretch) if mode.effort >= 0.5 else SizeLimits(70, 2**17 + 3, 280 * stretch)
+    )

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Profile:
-    """A `brief` profile checks each rule in its most telling dtypes, and in slow modes only on its first edge."""
+    """A `quick` profile checks each rule in its most telling dtypes, and in slow modes only on its first edge."""
 
     name: str
     generated_cases: int
     shrink_calls: int
-    brief: bool = False
+    quick: bool = False
 
 
 PROFILES = {
     profile.name: profile
-    for profile in (Profile("quick", 2, 30, brief=True), Profile("default", 40, 100), Profile("deep", 400, 400))
+    for profile in (Profile("quick", 2, 30, quick=True), Profile("default", 40, 100), Profile("deep", 400, 400))
 }

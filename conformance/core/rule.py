@@ -1,31 +1,40 @@
-"""How a rule is checked, and what the engine needs to know of an area."""
+"""How one rule of the specification is checked."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
 from hypothesis.strategies import SearchStrategy
 
-from stepspec.conformance.core.large_cases import Reach
-from stepspec.conformance.core.mismatch import Facts, Mismatch
-from stepspec.conformance.core.results import Plot
+from stepspec.conformance.core.large_cases import SizeLimits
+from stepspec.conformance.core.mismatch import Mismatch
 from stepspec.conformance.core.setting import Setting, SubjectKind
 from stepspec.reference.formats import DTYPES, DType
 
 # A frozen dataclass of plain data, with a `config`.
 Case = TypeVar("Case")
 AnySetting = TypeVar("AnySetting")
+# The frameworks that `stepspec.safe` has drop-ins for, as its modules are named.
+ALL_DROP_INS = ("torch", "jax", "tensorflow")
 
 
 @dataclass(frozen=True)
 class Rule(Generic[SubjectKind, Case]):
-    """The check of one statement in the specification.
+    """The cases of one rule, and the check that judges them.
 
-    Named `edges` run first, then cases from `strategy`. Each is fitted to the subject's domain, and runs only if
-    the rule still `covers` it. `lacks` gives the reason why a subject cannot be held to the rule at all.
-    `effort` scales the number of generated cases, and `telling` holds the dtypes that a brief profile keeps.
-    `far_edges` are large or long, so they run last, and only if nothing smaller has failed.
-    `ranks` says which subjects it is for: those on one rank, those that take placements, or both.
+    Args:
+        id: As in the specification.
+        check: Runs a case, and yields a mismatch for each wrong value.
+        edges: The named edge cases, which run first.
+        strategy: The generated cases, which run next.
+        covers: Whether a case still belongs to this rule once it has been fitted to the subject's domain.
+        lacks: Why the rule does not apply to a subject, or None if it does.
+        dtypes: The dtypes to run it in.
+        effort: Multiplies the number of generated cases.
+        quick_dtypes: The dtypes that the quick profile keeps.
+        ranks: Whether it is for subjects on one rank, for sharded ones, or for both.
+        large_cases: Big models and long runs. They run last, and only if nothing smaller has failed.
+        no_drop_in: The frameworks whose drop-in lacks the feature. Failures on any other name the drop-in as a cure.
     """
 
     id: str
@@ -36,16 +45,17 @@ class Rule(Generic[SubjectKind, Case]):
     lacks: Callable[[SubjectKind], str | None] = lambda subject: None
     dtypes: tuple[DType, ...] = DTYPES
     effort: float = 1.0
-    telling: tuple[DType, ...] = ("float32",)
+    quick_dtypes: tuple[DType, ...] = ("float32",)
     ranks: Literal["one", "several", "any"] = "one"
-    far_edges: Callable[[Setting[SubjectKind], Reach], Mapping[str, Case]] = lambda setting, reach: {}
+    large_cases: Callable[[Setting[SubjectKind], SizeLimits], Mapping[str, Case]] = lambda setting, limits: {}
+    no_drop_in: tuple[str, ...] = ()
 
     def is_for(self, sharded: bool) -> bool:
         return self.ranks in ("any", "several" if sharded else "one")
 
-    def dtypes_among(self, offered: tuple[DType, ...], brief: bool) -> list[DType]:
+    def dtypes_among(self, offered: tuple[DType, ...], quick: bool) -> list[DType]:
         shared = [dtype for dtype in offered if dtype in self.dtypes]
-        return ([dtype for dtype in shared if dtype in self.telling] or shared[:1]) if brief else shared
+        return ([dtype for dtype in shared if dtype in self.quick_dtypes] or shared[:1]) if quick else shared
 
 
 @dataclass(frozen=True)
@@ -58,34 +68,6 @@ class Covers(Generic[AnySetting, Case]):
 
     def __call__(self, setting: AnySetting, case: Case) -> bool:
         return set(self.required) <= self.traits(setting, case) <= {*self.required, *self.allowed}
-
-
-def fit_config(setting: Setting[Any], case: Any) -> Any:
-    """The case with its config moved into the subject's domain, or None if there is no such config."""
-    config = setting.subject.domain.fit(case.config)
-    return None if config is None else replace(case, config=config)
-
-
-@dataclass(frozen=True)
-class Area(Generic[SubjectKind, Case]):
-    """`entry` gives the adapter's callable, and `facts` names the numbers that a region may mention.
-
-    `plot` runs a failing case again, given the rule's id and the failure's facts.
-    """
-
-    name: str
-    case_type: type[Case]
-    rules: tuple[Rule[SubjectKind, Case], ...]
-    describe: Callable[[Case], list[str]]
-    entry: Callable[[SubjectKind], Callable[..., Any]]
-    facts: tuple[str, ...]
-    fit: Callable[[Setting[SubjectKind], Case], Case | None] = fit_config
-    plot: Callable[[Setting[SubjectKind], Case, str, Facts], Plot] | None = None
-
-    def admit(self, rule: Rule[SubjectKind, Case], setting: Setting[SubjectKind], case: Case) -> Case | None:
-        """The case as the subject can take it, if the rule still covers that."""
-        fitted = self.fit(setting, case)
-        return fitted if fitted is not None and rule.covers(setting, fitted) else None
 
 
 def needs(parameter: str, feature: str) -> Callable[[Any], str | None]:

@@ -12,7 +12,7 @@ from stepspec.adapters import GaveUp, Mode, RankLost, Rejected, Sparse, Subject,
 from stepspec.adapters.frameworks import kind_of
 from stepspec.adapters.subjects import ADAPTER_FILE_MODULE
 from stepspec.conformance.core.profiles import Profile
-from stepspec.conformance.util.errors import AdapterError, is_the_suite, one_line
+from stepspec.conformance.util.errors import AdapterError, is_suite_module, one_line
 from stepspec.reference.formats import BFLOAT16, Array, DType, Format, format_of
 
 SubjectKind = TypeVar("SubjectKind", bound=Subject)
@@ -21,7 +21,7 @@ Returned = TypeVar("Returned")
 Traces = dict[str, tuple[Any, set[str]]]
 
 # A user's file may hold the code under test as well as its adapter, so only these are taken for the adapter's.
-_SLIPS = (NameError, AttributeError)
+_ADAPTER_MISTAKES = (NameError, AttributeError)
 
 
 class MissingFeature(Unsupported):
@@ -38,7 +38,7 @@ class LibraryRaised(Exception):
 
 @dataclass(frozen=True)
 class Setting(Generic[SubjectKind]):
-    """`devices` collects where the subject's arrays really were, and a `witness` all that it returned or raised.
+    """`devices` collects where the subject's arrays really were, and a `outputs` all that it returned or raised.
 
     `imports` names the modules that register the device, and `traces` holds earlier runs for `recall.py`.
     """
@@ -49,7 +49,7 @@ class Setting(Generic[SubjectKind]):
     profile: Profile
     device: str = "cpu"
     devices: set[str] = field(default_factory=set)
-    witness: list[Any] | None = None
+    outputs: list[Any] | None = None
     imports: tuple[str, ...] = ()
     traces: Traces | None = None
 
@@ -69,9 +69,13 @@ class Setting(Generic[SubjectKind]):
             frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
             # An error from a rank says where it was raised there.
             module = getattr(error, "raised_in", frame.f_globals.get("__name__", ""))
-            ours = is_the_suite(module) and not isinstance(error, Rejected | GaveUp)
+            ours = is_suite_module(module) and not isinstance(error, Rejected | GaveUp)
             # A library that imports a part of itself on first use, and cannot, has broken no rule.
-            if ours or isinstance(error, ImportError) or (module == ADAPTER_FILE_MODULE and type(error) in _SLIPS):
+            if (
+                ours
+                or isinstance(error, ImportError)
+                or (module == ADAPTER_FILE_MODULE and type(error) in _ADAPTER_MISTAKES)
+            ):
                 raise AdapterError(f"{one_line(error)} ({frame.f_code.co_filename}, line {line})") from error
             self._note(error)
             raise LibraryRaised(error) from error
@@ -104,8 +108,8 @@ class Setting(Generic[SubjectKind]):
         return kind_of(self.device) != "cpu" and any(each in str(error) for each in words)
 
     def _note(self, seen: object) -> None:
-        if self.witness is not None:
-            self.witness.append(seen)
+        if self.outputs is not None:
+            self.outputs.append(seen)
 
     def _located(self, value: Tensor) -> Tensor:
         if device := self.subject.framework.device_of(value):

@@ -17,7 +17,7 @@ Case = TypeVar("Case")
 Trace = TypeVar("Trace", bound=_Trace)
 
 
-def recalled(observe: Callable[[Setting[Any], Case], Trace], setting: Setting[Any], case: Case) -> Trace:
+def cached_trace(observe: Callable[[Setting[Any], Case], Trace], setting: Setting[Any], case: Case) -> Trace:
     """What `observe` gives, from `setting.traces` if it is there. The caller must not change it."""
     if (traces := setting.traces) is None:
         return observe(setting, case)

@@ -1,4 +1,4 @@
-"""Judges one result: stored inputs, named edges, a search and far edges, with known failures told from new ones."""
+"""Judges one result: stored inputs, named edges, a search and large cases, with known failures told from new ones."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -6,7 +6,7 @@ from typing import Any
 
 from stepspec.adapters import RankLost, Unsupported
 from stepspec.conformance.areas.catalog import RULES, area_of, statement_of
-from stepspec.conformance.core.large_cases import reach_of
+from stepspec.conformance.core.large_cases import size_limits
 from stepspec.conformance.core.mismatch import Mismatch
 from stepspec.conformance.core.results import Failure, Key, Plot, Result, Verdict
 from stepspec.conformance.core.setting import MissingFeature, Setting
@@ -14,23 +14,23 @@ from stepspec.conformance.engine.drop_ins import drop_in_for
 from stepspec.conformance.engine.fallback import fallbacks_noted
 from stepspec.conformance.engine.repro.script import repro_script
 from stepspec.conformance.engine.search import search
-from stepspec.conformance.known_failures.baseline import KnownFailure, Sighting, first_match
+from stepspec.conformance.known_failures.baseline import KnownFailure, Occurrence, first_match
 from stepspec.conformance.util.codec import encode
 from stepspec.conformance.util.errors import AdapterError, one_line
 
 
-def bare_result(target: str, key: Key, verdict: Verdict, **details: Any) -> Result:
+def make_result(target: str, key: Key, verdict: Verdict, **details: Any) -> Result:
     statement = statement_of(key.rule)
     return Result(
         target, key.subject, statement.area, key.rule, statement.level, key.dtype, key.mode, verdict, **details
     )
 
 
-def lost_failure(
-    key: Key, symptom: str, detail: str, case: Any, on_file: list[tuple[KnownFailure, Sighting]]
+def crash_failure(
+    key: Key, symptom: str, detail: str, case: Any, known_entries: list[tuple[KnownFailure, Occurrence]]
 ) -> Failure:
     """For a case on which a process died or hung."""
-    known, text = first_match(on_file, symptom, {}), tuple(area_of(key.rule).describe(case))
+    known, text = first_match(known_entries, symptom, {}), tuple(area_of(key.rule).describe(case))
     explanation = known.explanation if known else None
     return Failure(symptom, "the call", detail, "a result", encode(case, defaults=False), text, known=explanation)
 
@@ -54,7 +54,7 @@ class Judge:
     target: str
     key: Key
     setting: Setting[Any]
-    on_file: list[tuple[KnownFailure, Sighting]] = field(default_factory=list)
+    known_entries: list[tuple[KnownFailure, Occurrence]] = field(default_factory=list)
     seed: int = 0
     announce: Callable[[Any], None] = lambda case: None
     seeds: int = 1
@@ -86,7 +86,7 @@ class Judge:
             return self._result("unsupported", reason=str(missing))
         except RankLost as lost:
             symptom, detail = lost.args
-            failure = lost_failure(self.key, symptom, detail, self._current, self.on_file)
+            failure = crash_failure(self.key, symptom, detail, self._current, self.known_entries)
             return replace(
                 self._result("fail"), known=bool(failure.known), cases=len(self._tried) + 1, failures=(failure,)
             )
@@ -98,7 +98,9 @@ class Judge:
             )
         failures = tuple(map(self._failure, [*self._new.values(), *self._known.values()]))
         absent = {
-            known.id: None for known, _ in self.on_file if known.id not in self._known and not known.hardware_dependent
+            known.id: None
+            for known, _ in self.known_entries
+            if known.id not in self._known and not known.hardware_dependent
         }
         return replace(
             self._result(
@@ -120,9 +122,9 @@ class Judge:
                 strategy = self._rule.strategy(self.setting).map(self._admit)
                 search(strategy, self._fails_anew, self.key.seed(seed), cases, profile.shrink_calls)
         self._searching = None
-        if (reach := reach_of(self.setting)) and not self._new:
-            far = self._rule.far_edges(self.setting, reach)
-            self._run_each((name, case) for name, raw in far.items() if (case := self._admit(raw)))
+        if (limits := size_limits(self.setting)) and not self._new:
+            large = self._rule.large_cases(self.setting, limits)
+            self._run_each((name, case) for name, raw in large.items() if (case := self._admit(raw)))
 
     def _run_each(self, cases: Iterable[tuple[str | None, Any]]) -> None:
         for edge, case in cases:
@@ -136,10 +138,10 @@ class Judge:
         names = {repr(case): name for name, case in reversed(edges.items())}
         # An edge that the domain turns into an earlier one has lost what set it apart.
         self._untried_edges = tuple(name for name in named if name not in names.values())
-        for _, sighting in self.on_file:
-            if case := self._admit(sighting.case()):
+        for _, occurrence in self.known_entries:
+            if case := self._admit(occurrence.case()):
                 yield names.get(repr(case)), case
-        yield from list(edges.items())[: 1 if self.setting.profile.brief and self.setting.mode.slow else None]
+        yield from list(edges.items())[: 1 if self.setting.profile.quick and self.setting.mode.slow else None]
 
     def _admit(self, case: Any) -> Any:
         return self._area.admit(self._rule, self.setting, case)
@@ -163,7 +165,7 @@ class Judge:
             self._untried = self._untried or str(unsupported) or "no reason given"
             return new
         for mismatch in mismatches:
-            if known := first_match(self.on_file, mismatch.symptom, mismatch.facts):
+            if known := first_match(self.known_entries, mismatch.symptom, mismatch.facts):
                 self._known.setdefault(known.id, _Found(case, mismatch, edge, known))
             else:
                 new.setdefault(mismatch.symptom, _Found(case, mismatch, edge, None))
@@ -206,7 +208,7 @@ class Judge:
             return None
 
     def _result(self, verdict: Verdict, reason: str | None = None) -> Result:
-        return bare_result(
+        return make_result(
             self.target,
             self.key,
             verdict,

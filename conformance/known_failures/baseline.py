@@ -23,7 +23,7 @@ LARGEST_MEBIBYTES = 16
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Occurrence:
     """Where a known failure shows: under `rule`, for every combination of these subjects, dtypes and modes."""
 
     rule: str
@@ -70,7 +70,7 @@ class KnownFailure:
     id: str
     kind: Kind
     reason: str
-    seen: tuple[Sighting, ...]
+    seen: tuple[Occurrence, ...]
     link: str | None = None
     hardware_dependent: bool = False
     fixed_in: dict[str, str] = field(default_factory=dict)
@@ -107,22 +107,24 @@ class Baseline:
     passed: tuple[str, ...] = ()
     rules: tuple[str, ...] | None = None
 
-    def on_file(
+    def entries_for(
         self, key: Key, versions: Mapping[str, str], device: str = "cpu"
-    ) -> list[tuple[KnownFailure, Sighting]]:
-        pairs = [(failure, sighting) for failure in self.failure for sighting in failure.seen if sighting.concerns(key)]
+    ) -> list[tuple[KnownFailure, Occurrence]]:
+        pairs = [
+            (failure, occurrence) for failure in self.failure for occurrence in failure.seen if occurrence.concerns(key)
+        ]
         return [
-            (failure, sighting)
-            for failure, sighting in pairs
+            (failure, occurrence)
+            for failure, occurrence in pairs
             if failure.holds_for(versions) and failure.holds_on(device)
         ]
 
-    def weigh(self, key: Key, result: Result) -> Result:
+    def mark_changes(self, key: Key, result: Result) -> Result:
         """The result, marked if it is a regression or its rule is newer than this baseline."""
-        spoilt = result.verdict in ("unsupported", "fail") and not result.known
+        got_worse = result.verdict in ("unsupported", "fail") and not result.known
         return replace(
             result,
-            regression=spoilt and _among(str(key), self.passed),
+            regression=got_worse and _among(str(key), self.passed),
             newer_than_baseline=self.rules is not None and not _among(key.rule, self.rules),
         )
 
@@ -131,9 +133,11 @@ def _among(name: str, names: tuple[str, ...]) -> bool:
     return name.lower() in map(str.lower, names)
 
 
-def first_match(on_file: list[tuple[KnownFailure, Sighting]], symptom: str, facts: Facts) -> KnownFailure | None:
+def first_match(
+    known_entries: list[tuple[KnownFailure, Occurrence]], symptom: str, facts: Facts
+) -> KnownFailure | None:
     """Where regions overlap, the failure that comes first in the file is taken for the cause."""
-    return next((failure for failure, sighting in on_file if sighting.matches(symptom, facts)), None)
+    return next((failure for failure, occurrence in known_entries if occurrence.matches(symptom, facts)), None)
 
 
 def shipped_file(target: str) -> Path:

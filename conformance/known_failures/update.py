@@ -64,7 +64,7 @@ class Draft:
                 alike[failure.symptom, repr(failure.input)].append((result, failure))
             for _, same in sorted(alike.items()):
                 for places in _as_products({(result.subject, result.dtype, result.mode) for result, _ in same}):
-                    entry["seen"].append(_sighting(rule, places, same[0][1]))
+                    entry["seen"].append(_occurrence(rule, places, same[0][1]))
 
     def drop_what_now_passes(self, results: Iterable[Result]) -> None:
         mended: dict[tuple[str, str], set[Place]] = defaultdict(set)
@@ -74,9 +74,9 @@ class Draft:
         for entry in self.document.get("failure", []):
             if {kind_of(each) for each in entry.get("devices") or ["cpu"]} != {kind_of(self.device)}:
                 continue
-            for position, sighting in reversed(list(enumerate(entry["seen"]))):
-                _narrow(entry["seen"], position, mended[entry["id"], sighting["rule"].upper()])
-            if entry["seen"] and all(sighting["rule"] == _GONE for sighting in entry["seen"]):
+            for position, occurrence in reversed(list(enumerate(entry["seen"]))):
+                _narrow(entry["seen"], position, mended[entry["id"], occurrence["rule"].upper()])
+            if entry["seen"] and all(occurrence["rule"] == _GONE for occurrence in entry["seen"]):
                 self.removed.append(str(entry["id"]))
                 entry["id"] = _GONE
         # Cut from the text, where a comment goes with the table below it; tomlkit gives it to the one above.
@@ -146,10 +146,10 @@ def _one_blank_line(match: re.Match[str]) -> str:
     return match[0] if line.lstrip().startswith("#") else "\n\n"
 
 
-def _sighting(rule: str, places: dict[str, list[str]], failure: Failure) -> Any:
-    sighting = tomlkit.table()
-    sighting.update(rule=rule, **places, symptoms=[failure.symptom], input=_inline(failure.input))
-    return sighting
+def _occurrence(rule: str, places: dict[str, list[str]], failure: Failure) -> Any:
+    occurrence = tomlkit.table()
+    occurrence.update(rule=rule, **places, symptoms=[failure.symptom], input=_inline(failure.input))
+    return occurrence
 
 
 def _inline(value: Any) -> Any:
@@ -165,21 +165,21 @@ def _inline(value: Any) -> Any:
 
 
 def _narrow(seen: Any, position: int, mended: set[Place]) -> None:
-    """Take the mended places out of one sighting, which may split it or leave nothing of it."""
-    sighting = seen[position]
-    places = set(itertools.product(*(map(str, sighting[key]) for key in ("subjects", "dtypes", "modes"))))
+    """Take the mended places out of one occurrence, which may split it or leave nothing of it."""
+    occurrence = seen[position]
+    places = set(itertools.product(*(map(str, occurrence[key]) for key in ("subjects", "dtypes", "modes"))))
     left = {place for place in places if _folded(place) not in mended}
     if left == places:
         return
     products = _as_products(left)
     for index, product in enumerate(products):
         if index:
-            sighting = tomlkit.table()
-            sighting.update({key: _inline(value) for key, value in seen[position].unwrap().items()})
-            seen.insert(position + index, sighting)
-        sighting.update(product)
+            occurrence = tomlkit.table()
+            occurrence.update({key: _inline(value) for key, value in seen[position].unwrap().items()})
+            seen.insert(position + index, occurrence)
+        occurrence.update(product)
     if not products:
-        sighting["rule"] = _GONE
+        occurrence["rule"] = _GONE
 
 
 def _as_products(places: set[Place]) -> list[dict[str, list[str]]]:

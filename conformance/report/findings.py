@@ -14,14 +14,13 @@ TIERS = (
     "Breaks a MUST by design",
     "Hazards",
 )
-# The pieces together come first, since a fault there spoils every update of an ordinary run.
-_AREA_RANK = {"step": 0, "accumulation": 0, "loss-scale": 1, "schedule": 2, "clipping": 3, "noise-scale": 4}
+_AREA_RANK = {area.name: area.priority for area in AREAS.values()}
 _RULE_RANK = {rule.id: index for area in AREAS.values() for index, rule in enumerate(area.rules)}
 _INHERITED = re.compile(r"^Inherited from \w+\. ")
 
 
 @dataclass
-class Sighted:
+class Example:
     entry: Entry
     result: Result
     failure: Failure
@@ -42,10 +41,10 @@ class Sighted:
 class Finding:
     """One defect, with the libraries that inherit it. One that is not on file is one subject's, under one rule."""
 
-    seen: list[Sighted] = field(default_factory=list)
+    seen: list[Example] = field(default_factory=list)
 
     @property
-    def example(self) -> Sighted:
+    def example(self) -> Example:
         """The gravest, from the library that the defect is in, on its shortest input."""
         return min(
             self.seen, key=lambda s: (_is_inherited(s.failure.known), s.harm, len("".join(s.failure.input_text)))
@@ -75,7 +74,7 @@ def findings(entries: Iterable[Entry]) -> list[Finding]:
                     if known
                     else (entry.target, result.subject, result.rule)
                 )
-                found.setdefault(key, Finding()).seen.append(Sighted(entry, result, failure))
+                found.setdefault(key, Finding()).seen.append(Example(entry, result, failure))
     return sorted(found.values(), key=lambda finding: finding.example.harm)
 
 

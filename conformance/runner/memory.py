@@ -25,7 +25,7 @@ def resident(pid: int) -> float:
     return (pages - shared) * os.sysconf("SC_PAGE_SIZE") / GIBIBYTE
 
 
-def be_first_to_go() -> None:
+def raise_oom_score() -> None:
     """If the system runs out first, as under a container's limit, it should end this process and not its parent."""
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepspec.conformance.core.results import Key
-from stepspec.conformance.known_failures.baseline import Baseline, KnownFailure, Sighting
+from stepspec.conformance.known_failures.baseline import Baseline, KnownFailure, Occurrence
 from stepspec.conformance.runner.targets import Target
 from stepspec.reference.formats import DType
 
@@ -41,7 +41,7 @@ class Description:
 
 
 @dataclass(frozen=True)
-class Assignment:
+class WorkerConfig:
     """The first message to a worker. Every later one is a task's name and its input."""
 
     target: Target
@@ -52,13 +52,13 @@ class Assignment:
     imports: tuple[str, ...] = ()
     seeds: int = 1
 
-    def on_file(self, key: Key, description: Description) -> list[tuple[KnownFailure, Sighting]]:
+    def entries_for(self, key: Key, description: Description) -> list[tuple[KnownFailure, Occurrence]]:
         versions = {name: package.version for name, package in description.packages.items()}
-        return self.baseline.on_file(key, versions, self.device)
+        return self.baseline.entries_for(key, versions, self.device)
 
 
 @dataclass(frozen=True)
-class Question:
+class CompareRequest:
     """`case` is that of the subject's area."""
 
     subject: str

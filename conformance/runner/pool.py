@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from stepspec.conformance.areas.catalog import area_of
 from stepspec.conformance.core.results import Key, Result
-from stepspec.conformance.runner.messages import Assignment, Description
+from stepspec.conformance.runner.messages import Description, WorkerConfig
 from stepspec.conformance.runner.process import Limits, Worker
 
 OnResult = Callable[[str, Key, Result], None]
@@ -17,8 +17,8 @@ Done = TypeVar("Done")
 
 
 class Pool:
-    def __init__(self, assignments: Mapping[str, Assignment], jobs: int, limits: Limits):
-        self._assignments, self._jobs, self._limits = assignments, jobs, limits
+    def __init__(self, configs: Mapping[str, WorkerConfig], jobs: int, limits: Limits):
+        self._configs, self._jobs, self._limits = configs, jobs, limits
         self._workers: list[Worker] = []
         self._idle: dict[str, list[Worker]] = defaultdict(list)
         self._pending: dict[str, list[list[Key]]] = {}
@@ -27,15 +27,15 @@ class Pool:
 
     def describe(self) -> dict[str, Description]:
         """Load every target. The last workers to start stay for the run."""
-        names, descriptions = list(self._assignments), {}
+        names, descriptions = list(self._configs), {}
         starts = deque(names * (self._jobs // len(names) or 1))
         alive = deque(self._spawn(starts.popleft()) for _ in range(min(self._jobs, len(starts))))
         while starts:
             with contextlib.closing(alive.popleft()) as worker:
-                descriptions[worker.assignment.target.name] = worker.description()
+                descriptions[worker.config.target.name] = worker.description()
             alive.append(self._spawn(starts.popleft()))
         for worker in alive:
-            self._idle[worker.assignment.target.name].append(worker)
+            self._idle[worker.config.target.name].append(worker)
         return descriptions | {name: workers[0].description() for name, workers in self._idle.items()}
 
     def judge(self, target: str, key: Key) -> Result:
@@ -71,7 +71,7 @@ class Pool:
 
         with ThreadPoolExecutor(self._jobs) as threads:
             try:
-                return list(threads.map(for_target, self._assignments))
+                return list(threads.map(for_target, self._configs))
             finally:
                 self.close()
 
@@ -83,7 +83,7 @@ class Pool:
 
     def _lane(self, end: int, on_result: OnResult) -> None:
         while worker := self._claim():
-            name = worker.assignment.target.name
+            name = worker.config.target.name
             worker.description()
             while batch := self._next_batch(name, end):
                 for key in batch:
@@ -116,7 +116,7 @@ class Pool:
             return self._pending[name].pop(end) if self._pending[name] else None
 
     def _spawn(self, name: str) -> Worker:
-        self._workers.append(Worker(self._assignments[name], self._limits))
+        self._workers.append(Worker(self._configs[name], self._limits))
         return self._workers[-1]
 
 

@@ -16,9 +16,9 @@ from typing import IO, Any
 
 from stepspec.conformance.areas.catalog import area_of
 from stepspec.conformance.core.results import Key, Result
-from stepspec.conformance.engine.judge import bare_result, lost_failure
+from stepspec.conformance.engine.judge import crash_failure, make_result
 from stepspec.conformance.runner.memory import resident
-from stepspec.conformance.runner.messages import Assignment, Description
+from stepspec.conformance.runner.messages import Description, WorkerConfig
 from stepspec.conformance.runner.targets import worker_environment
 from stepspec.conformance.util.codec import decode, encode
 from stepspec.conformance.util.errors import UsageError
@@ -38,7 +38,7 @@ class Limits:
     memory: float
 
 
-class Lost(Exception):
+class WorkerLost(Exception):
     """The worker died, hung or outgrew its memory."""
 
     def __init__(self, symptom: str, detail: str):
@@ -48,8 +48,8 @@ class Lost(Exception):
 class Worker:
     """Starts at once, and imports its target in the background."""
 
-    def __init__(self, assignment: Assignment, limits: Limits):
-        self.assignment, self.limits = assignment, limits
+    def __init__(self, config: WorkerConfig, limits: Limits):
+        self.config, self.limits = config, limits
         self._closed = self._loaded_before = False
         self._start()
 
@@ -57,8 +57,8 @@ class Worker:
         if self._description is None:
             try:
                 kind, payload = self._receive(_IMPORT_SECONDS)
-            except Lost as lost:
-                target = self.assignment.target
+            except WorkerLost as lost:
+                target = self.config.target
                 if not target.built_in and not self._closed and not self._loaded_before:
                     raise UsageError(f"cannot load {target.name}: {lost.detail}") from None
                 kind, payload = "description", encode(Description((), {}, lost.detail))
@@ -70,25 +70,25 @@ class Worker:
 
     def judge(self, key: Key) -> Result:
         if import_error := self.description().import_error:
-            return bare_result(self.assignment.target.name, key, "error", reason=import_error)
+            return make_result(self.config.target.name, key, "error", reason=import_error)
         cases: list[Any] = []
         description = self.description()
         try:
             result = decode(Result, self.ask("judge", key, cases.append))
-        except Lost as lost:
+        except WorkerLost as lost:
             return self._lost_result(key, lost, cases, description)
         self._replace_if_grown()
         return result
 
     def ask(self, task: str, payload: object, on_case: Callable[[Any], None] = lambda case: None) -> Any:
-        """The worker's reply, as plain data. After `Lost`, a new worker has been started."""
+        """The worker's reply, as plain data. After `WorkerLost`, a new worker has been started."""
         self.description()
         try:
             self._send([task, payload])
             while (message := self._receive(self.limits.timeout))[0] == "case":
                 on_case(message[1])
             return message[1]
-        except Lost:
+        except WorkerLost:
             if not self._closed:
                 self._stop()
                 self._start()
@@ -110,13 +110,13 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=worker_environment(self.assignment.device, self.assignment.target, self.assignment.imports)
+            env=worker_environment(self.config.device, self.config.target, self.config.imports)
             | {"TMPDIR": self._scratch.name},
             start_new_session=True,
         )
         self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         threading.Thread(target=_pump, args=(self._process.stdout, self._messages), daemon=True).start()
-        self._send(self.assignment)
+        self._send(self.config)
 
     def _replace_if_grown(self) -> None:
         """Compilers keep all that they have made, and give no memory back."""
@@ -172,36 +172,38 @@ class Worker:
             if self._messages.empty():
                 raise self._ending()
         elif resident(self._process.pid) > self.limits.memory:
-            raise Lost("crash", f"the process was ended for holding over {self.limits.memory:.3g} GiB (--max-memory)")
+            raise WorkerLost(
+                "crash", f"the process was ended for holding over {self.limits.memory:.3g} GiB (--max-memory)"
+            )
         elif time.monotonic() > deadline:
-            raise Lost("hang", f"no answer within {timeout:g} s")
+            raise WorkerLost("hang", f"no answer within {timeout:g} s")
         # Only its last words are wanted, and endless output would fill the disk.
         with contextlib.suppress(ValueError):
             if os.fstat(self._log.fileno()).st_size > _LONGEST_LOG:
                 self._log.truncate(0)
 
-    def _ending(self) -> Lost:
+    def _ending(self) -> WorkerLost:
         status = self._process.poll()
         if status is None:
-            return Lost("crash", "the process closed its connection")
+            return WorkerLost("crash", "the process closed its connection")
         ending = f"was killed by {_signal_name(-status)}" if status < 0 else f"exited with status {status}"
-        return Lost("crash", f"the process {ending}{self._last_words()}")
+        return WorkerLost("crash", f"the process {ending}{self._last_output()}")
 
-    def _last_words(self) -> str:
+    def _last_output(self) -> str:
         with contextlib.suppress(ValueError):
             self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
             if lines := self._log.read().decode(errors="replace").strip().splitlines():
                 return f" after printing: {lines[-1][:200]}"
         return ""
 
-    def _lost_result(self, key: Key, lost: Lost, cases: list[Any], description: Description) -> Result:
-        target, area = self.assignment.target.name, area_of(key.rule)
+    def _lost_result(self, key: Key, lost: WorkerLost, cases: list[Any], description: Description) -> Result:
+        target, area = self.config.target.name, area_of(key.rule)
         if not cases:
-            return bare_result(target, key, "error", reason=f"before any case had started, {lost.detail}")
-        case, on_file = decode(area.case_type, cases[-1]), self.assignment.on_file(key, description)
-        failure = lost_failure(key, lost.symptom, lost.detail, case, on_file)
+            return make_result(target, key, "error", reason=f"before any case had started, {lost.detail}")
+        case, known_entries = decode(area.case_type, cases[-1]), self.config.entries_for(key, description)
+        failure = crash_failure(key, lost.symptom, lost.detail, case, known_entries)
         shimmed = any(subject.shims for subject in description.subjects if subject.name == key.subject)
-        return bare_result(
+        return make_result(
             target, key, "fail", known=bool(failure.known), cases=len(cases), failures=(failure,), shimmed=shimmed
         )
 

@@ -15,7 +15,7 @@ from stepspec.adapters import Subject
 from stepspec.conformance.core.profiles import PROFILES
 from stepspec.conformance.core.results import Key, Result, headline
 from stepspec.conformance.known_failures import baseline as baselines
-from stepspec.conformance.runner.messages import Assignment
+from stepspec.conformance.runner.messages import WorkerConfig
 from stepspec.conformance.runner.run import DEFAULT_SEED, Options, Run
 from stepspec.conformance.runner.targets import Target, resolve
 from stepspec.conformance.runner.wording import failure_fields, replay_command
@@ -112,19 +112,19 @@ def _in_process(given: list[Any], home: Path, options: Options, strict: bool) ->
 
     # Read when the first test runs, so that `stepspec baseline` can load this file to write it.
     @cache
-    def assignment() -> Assignment:
+    def config() -> WorkerConfig:
         import_plugins(options.imports)
         require_device(target, list(subjects.values()), options.device)
         known = baselines.Baseline() if options.baseline is None else baselines.read(options.baseline)
-        return Assignment(target, options.device, options.profile, options.seed, known, options.imports)
+        return WorkerConfig(target, options.device, options.profile, options.seed, known, options.imports)
 
     def judge(key: Key) -> Result:
         # Under `-W error` a warning about an overflow would be an exception, and another verdict than a worker's.
         with warnings.catch_warnings(action="ignore"):
-            return assignment().baseline.weigh(key, judge_key(assignment(), description, subjects[key.subject], key))
+            return config().baseline.mark_changes(key, judge_key(config(), description, subjects[key.subject], key))
 
-    brief = PROFILES[options.profile].brief
-    keys = [key for subject in description.subjects for key in options.selection.keys(subject, brief)]
+    quick = PROFILES[options.profile].quick
+    keys = [key for subject in description.subjects for key in options.selection.keys(subject, quick)]
     return {_label(key): Check(key, partial(judge, key), options, strict) for key in keys}
 
 

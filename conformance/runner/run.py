@@ -12,7 +12,7 @@ from stepspec.conformance.core.profiles import PROFILES
 from stepspec.conformance.core.results import Key, Result
 from stepspec.conformance.known_failures import baseline as baselines
 from stepspec.conformance.runner.memory import default_limit
-from stepspec.conformance.runner.messages import Assignment, Description, SubjectInfo
+from stepspec.conformance.runner.messages import Description, SubjectInfo, WorkerConfig
 from stepspec.conformance.runner.pool import Done, Pool
 from stepspec.conformance.runner.process import Limits, Worker
 from stepspec.conformance.runner.selection import Selection
@@ -55,8 +55,8 @@ class Run:
     def __init__(self, targets: list[Target], options: Options):
         self.options = options
         self._own = own = None if options.baseline is None else baselines.read(options.baseline)
-        self._assignments = {
-            target.name: Assignment(
+        self._configs = {
+            target.name: WorkerConfig(
                 target,
                 options.device,
                 options.profile,
@@ -69,13 +69,13 @@ class Run:
         }
         # One process at a time can hold a TPU.
         jobs = options.jobs or (1 if kind_of(options.device) == "tpu" else _default_jobs())
-        self._pool = Pool(self._assignments, jobs, Limits(options.timeout, options.max_memory or default_limit(jobs)))
+        self._pool = Pool(self._configs, jobs, Limits(options.timeout, options.max_memory or default_limit(jobs)))
         self.descriptions: dict[str, Description] = {}
         self.plan: dict[str, list[Key]] = {}
         self._results: dict[tuple[str, Key], Result] = {}
 
     def __enter__(self) -> Self:
-        selection, brief = self.options.selection, PROFILES[self.options.profile].brief
+        selection, quick = self.options.selection, PROFILES[self.options.profile].quick
         try:
             self.descriptions = self._pool.describe()
             self.require_a_selection()
@@ -83,7 +83,7 @@ class Run:
             self.close()
             raise
         for name, description in self.descriptions.items():
-            self.plan[name] = [key for subject in description.subjects for key in selection.keys(subject, brief)]
+            self.plan[name] = [key for subject in description.subjects for key in selection.keys(subject, quick)]
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -108,7 +108,7 @@ class Run:
             return description, [task(worker, subject) for subject in description.subjects if selection.keys(subject)]
 
         visited = self._pool.visit(for_target)
-        self.descriptions = {name: each for name, (each, _) in zip(self._assignments, visited, strict=True)}
+        self.descriptions = {name: each for name, (each, _) in zip(self._configs, visited, strict=True)}
         return [done for _, each in visited for done in each]
 
     def require_a_selection(self) -> None:
@@ -124,8 +124,8 @@ class Run:
     def baseline_near_misses(self) -> list[str]:
         """Subjects in a user's baseline that no target has, and that look like a slip for one that the file lacks."""
         loaded = {s.name.lower(): s.name for each in self.descriptions.values() for s in each.subjects}
-        sightings = [sighting for failure in self._own.failure for sighting in failure.seen] if self._own else []
-        named = {subject.lower(): subject for sighting in sightings for subject in sighting.subjects}
+        occurrences = [occurrence for failure in self._own.failure for occurrence in failure.seen] if self._own else []
+        named = {subject.lower(): subject for occurrence in occurrences for subject in occurrence.subjects}
         unnamed = [name for folded, name in loaded.items() if folded not in named]
         hints = {name: near_miss(name, unnamed, 0.85) for folded, name in named.items() if folded not in loaded}
         return [f"the baseline's subject {name!r} is not in this run; {hint}" for name, hint in hints.items() if hint]
@@ -138,7 +138,7 @@ class Run:
         ]
 
     def _record(self, target: str, key: Key, result: Result) -> Result:
-        self._results[target, key] = self._assignments[target].baseline.weigh(key, result)
+        self._results[target, key] = self._configs[target].baseline.mark_changes(key, result)
         return self._results[target, key]
 
 

@@ -34,12 +34,12 @@ class Selection:
         )
         return all(not patterns or any(_matches(pattern, name) for pattern in patterns) for patterns, name in pairs)
 
-    def keys(self, subject: SubjectInfo, brief: bool = False) -> list[Key]:
+    def keys(self, subject: SubjectInfo, quick: bool = False) -> list[Key]:
         return [
             Key(subject.name, rule.id, dtype, mode)
             for rule in AREAS[subject.area].rules
             if rule.is_for(subject.sharded)
-            for dtype in rule.dtypes_among(subject.dtypes, brief and not self.dtypes)
+            for dtype in rule.dtypes_among(subject.dtypes, quick and not self.dtypes)
             for mode in subject.modes
             if self.selects(subject.area, subject.name, rule.id, dtype, mode)
         ]

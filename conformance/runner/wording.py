@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
+from stepspec.adapters.builtin import builtin_targets
 from stepspec.conformance.areas.catalog import statement_of
 from stepspec.conformance.core.results import Failure, Result, acceptable_text, observed_text
 from stepspec.conformance.runner.run import DEFAULT_SEED
@@ -35,5 +36,7 @@ def replay_command(result: Result, device: str, profile: str, seed: int, imports
     ]:
         words += [] if value == default else [flag, str(value)]
     words += [word for name in imports for word in ("--import", name)]
-    backend = f"KERAS_BACKEND={result.mode.partition('-')[0]} " if result.target == "keras" else ""
+    library = builtin_targets().get(result.target)
+    variable = library and library.backend_variable
+    backend = f"{variable}={result.mode.partition('-')[0]} " if variable else ""
     return backend + shlex.join(words)

@@ -12,7 +12,7 @@ class AdapterError(Exception):
     """The adapter or the suite is at fault, and the library is not."""
 
 
-def is_the_suite(module: str) -> bool:
+def is_suite_module(module: str) -> bool:
     """Whether a module is ours and not under test. The drop-ins are a library like any other."""
     return module.startswith("stepspec.") and not module.startswith("stepspec.safe")
 

@@ -5,7 +5,6 @@ import re
 import pytest
 
 from stepspec.conformance.areas.catalog import RULES
-from stepspec.conformance.engine.drop_ins import LACKED
 from support import TESTS, python
 
 FRAMEWORKS = ("torch", "jax", "tensorflow")
@@ -18,7 +17,8 @@ each_framework = pytest.mark.parametrize(
 def test_they_pass_every_rule_that_they_are_said_to_cure(reports, framework):
     results = reports(f"safe-{framework}").results
     assert {result.verdict for result in results} == {"pass", "unsupported"}
-    assert set(RULES) - {result.rule for result in results if result.verdict == "pass"} <= set(LACKED[framework])
+    cured = {rule.id for rule in RULES.values() if framework not in rule.no_drop_in}
+    assert cured - {result.rule for result in results if result.verdict == "pass"} == set()
 
 
 @each_framework

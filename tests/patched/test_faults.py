@@ -13,7 +13,7 @@ from patched.planting import planted
 from stepspec.adapters.builtin import keras_backend
 from stepspec.conformance.core.results import Key
 from stepspec.conformance.known_failures.baseline import shipped
-from stepspec.conformance.runner.messages import Assignment
+from stepspec.conformance.runner.messages import WorkerConfig
 from stepspec.conformance.runner.targets import named_targets, worker_environment
 from stepspec.conformance.runner.worker.loading import describe, load_subjects
 from stepspec.conformance.runner.worker.serve import judge_key
@@ -41,8 +41,8 @@ def loaded(target):
 
 def judged(target, key, seed):
     subjects, description, known_failures = loaded(target)
-    assignment = Assignment(NAMED[target], "cpu", "default", seed, known_failures)
-    return judge_key(assignment, description, subjects[key.subject], key)
+    config = WorkerConfig(NAMED[target], "cpu", "default", seed, known_failures)
+    return judge_key(config, description, subjects[key.subject], key)
 
 
 unpatched = cache(judged)

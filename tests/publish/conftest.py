@@ -53,17 +53,17 @@ def real(tmp_path_factory):
 def hostile(real):
     closed = {"level", "verdict", "kind", "quantity", "$float", "dtypes"}
 
-    def spoilt(data, key=None):
+    def with_markup(data, key=None):
         if isinstance(data, dict):
-            return {name: spoilt(item, name) for name, item in data.items()}
+            return {name: with_markup(item, name) for name, item in data.items()}
         if isinstance(data, list):
-            return [spoilt(item, key) for item in data]
+            return [with_markup(item, key) for item in data]
         if key == "link":
             return "javascript:document.title='ran'"
         return data + HOSTILE if isinstance(data, str) and key not in closed else data
 
     path = real.with_name("hostile.json")
-    path.write_text(json.dumps(spoilt(json.loads(real.read_text()))))
+    path.write_text(json.dumps(with_markup(json.loads(real.read_text()))))
     return path
 
 

@@ -111,7 +111,7 @@ def after_mending(text, name, places):
 def test_entries_written_inline_are_updated_like_any():
     text = f'format_version = 1\nfailure = [{{ id = "x", kind = "bug", reason = "Ours.", seen = [{{ {SEEN} }}] }}]\n'
     [entry] = tomllib.loads(after_mending(text, "x", [("a", "float16")]))["failure"]
-    left = [(sighting["subjects"], sighting["dtypes"]) for sighting in entry["seen"]]
+    left = [(occurrence["subjects"], occurrence["dtypes"]) for occurrence in entry["seen"]]
     assert (entry["reason"], left) == ("Ours.", [(["a"], ["float32"]), (["b"], ["float16", "float32"])])
 
 

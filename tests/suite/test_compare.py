@@ -7,7 +7,7 @@ from miniatures import conventions, loss_scale, schedule
 from stepspec.adapters import ScalerConfig, ScheduleConfig, schedule_function
 from stepspec.conformance.areas.loss_scale.case import ScalerCase, finite, overflow
 from stepspec.conformance.areas.schedule.case import ScheduleCase
-from stepspec.conformance.tools.compare.departure import answer
+from stepspec.conformance.tools.compare.departure import compare_subject
 from support import TESTS, stepspec
 
 RECIPE = ScheduleCase(ScheduleConfig("cosine", peak=3e-4, end=3e-5, warmup=2000, decay=598_000))
@@ -32,7 +32,7 @@ def slips_late(step, peak, end, warmup, decay):
     ],
 )
 def test_a_schedule(subject, outcome, step, text):
-    found = answer(subject, RECIPE, "cpu")
+    found = compare_subject(subject, RECIPE, "cpu")
     assert (found.outcome, found.step, text in found.text) == (outcome, step, True), found.text
 
 
@@ -47,7 +47,7 @@ def test_a_schedule(subject, outcome, step, text):
     ],
 )
 def test_a_scaler(subject, outcome, step, text):
-    found = answer(subject, ScalerCase(ScalerConfig(8.0, 3), (finite(4), overflow(6), finite())), "cpu")
+    found = compare_subject(subject, ScalerCase(ScalerConfig(8.0, 3), (finite(4), overflow(6), finite())), "cpu")
     assert (found.outcome, found.step, text in found.text) == (outcome, step, True), found.text
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from miniatures import clipping
 from stepspec.conformance.core.results import Key
-from stepspec.conformance.known_failures.baseline import Baseline, KnownFailure, Sighting
+from stepspec.conformance.known_failures.baseline import Baseline, KnownFailure, Occurrence
 from stepspec.conformance.runner.targets import worker_environment
 from support import TESTS, python, stepspec
 
@@ -16,9 +16,9 @@ EXAMPLE = TESTS.parent / "examples" / "plain_function.py"
 
 @pytest.mark.parametrize(("device", "holds"), [("gpu", True), ("cuda:1", True), ("cpu", False), ("npu", False)])
 def test_a_known_failure_holds_on_its_kind_of_device_alone(device, holds):
-    seen = Sighting("CLIP-RESULT", ("mine",), ("float32",), ("eager",), ("nan",), {"config": {}, "leaves": []})
+    seen = Occurrence("CLIP-RESULT", ("mine",), ("float32",), ("eager",), ("nan",), {"config": {}, "leaves": []})
     baseline = Baseline(failure=(KnownFailure("id", "bug", "why", (seen,), devices=("GPU",)),))
-    assert bool(baseline.on_file(Key("mine", "CLIP-RESULT", "float32", "eager"), {}, device)) == holds
+    assert bool(baseline.entries_for(Key("mine", "CLIP-RESULT", "float32", "eager"), {}, device)) == holds
 
 
 def test_a_lifted_check_counts_on_a_cpu_alone():

@@ -11,12 +11,12 @@ from edits import planted
 from miniatures import clipping, loss_scale, schedule
 from stepspec.adapters import Clipped, ClippingSubject, Domain, Framework, Unsupported
 from stepspec.conformance.core.mismatch import Interval, compare, outliers
-from stepspec.conformance.known_failures.baseline import KnownFailure, Sighting
+from stepspec.conformance.known_failures.baseline import KnownFailure, Occurrence
 from stepspec.conformance.runner.wording import replay_command
 from stepspec.conformance.util.codec import encode
 from support import judge, python
 
-ZEROED = Sighting(
+ZEROED = Occurrence(
     "CLIP-RESULT",
     ("faulty",),
     ("float32",),
@@ -77,7 +77,7 @@ def test_a_verdict_names_its_seed_only_if_it_rests_on_a_generated_case():
 
 
 def test_a_known_failure_is_still_a_failure_and_the_search_goes_on():
-    result = judge(faulty(lambda leaf, norm: leaf * (norm <= 40)), "CLIP-RESULT", on_file=ON_FILE)
+    result = judge(faulty(lambda leaf, norm: leaf * (norm <= 40)), "CLIP-RESULT", known_entries=ON_FILE)
     assert (result.verdict, result.known, result.exit_status(strict=True)) == ("fail", True, 0)
     assert result.failures[0].input == ZEROED.input | {"config": {}}
     assert result.cases > 40
@@ -92,7 +92,7 @@ def test_a_known_failure_is_still_a_failure_and_the_search_goes_on():
     ids=["outside the region", "another symptom"],
 )
 def test_a_known_failure_hides_no_other(change, symptom):
-    result = judge(faulty(change), "CLIP-RESULT", on_file=ON_FILE)
+    result = judge(faulty(change), "CLIP-RESULT", known_entries=ON_FILE)
     assert (result.verdict, result.known, result.exit_status(strict=False)) == ("fail", False, 1)
     assert [(failure.symptom, failure.known is None) for failure in result.failures] == [
         (symptom, True),
@@ -102,11 +102,11 @@ def test_a_known_failure_hides_no_other(change, symptom):
 
 def test_a_known_failure_that_no_longer_shows_is_pointed_out():
     mended = faulty(lambda leaf, norm: leaf)
-    result = judge(mended, "CLIP-RESULT", on_file=ON_FILE)
+    result = judge(mended, "CLIP-RESULT", known_entries=ON_FILE)
     assert (result.verdict, result.now_passing) == ("pass", ("zeroes-large",))
     assert (result.exit_status(strict=False), result.exit_status(strict=True)) == (0, 1)
     on_some_hardware = [(replace(ON_FILE[0][0], hardware_dependent=True), ZEROED)]
-    assert judge(mended, "CLIP-RESULT", on_file=on_some_hardware).now_passing == ()
+    assert judge(mended, "CLIP-RESULT", known_entries=on_some_hardware).now_passing == ()
 
 
 @pytest.mark.parametrize(("version", "holds"), [("1.9", True), ("2.0.dev3", True), ("2.0", False), ("main", True)])

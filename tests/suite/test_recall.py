@@ -14,7 +14,7 @@ from stepspec.conformance.core.results import Key
 from stepspec.conformance.core.setting import Setting
 from stepspec.conformance.engine.judge import Judge
 from stepspec.conformance.known_failures.baseline import Baseline
-from stepspec.conformance.runner.messages import Assignment, Description
+from stepspec.conformance.runner.messages import Description, WorkerConfig
 from stepspec.conformance.runner.targets import Target
 from stepspec.conformance.runner.worker.serve import judge_key
 from support import judge, results_of
@@ -75,8 +75,8 @@ def test_each_rule_hears_of_a_fall_back():
 
     right, traces = training.subject("step"), {}
     subject = replace(right, train=train, framework=Elsewhere())
-    assignment = Assignment(Target("mine", "mine"), "npu", "quick", 0, Baseline())
+    config = WorkerConfig(Target("mine", "mine"), "npu", "quick", 0, Baseline())
     # The second time, every history has been seen before.
     for _ in range(2):
         key = Key(subject.name, "STEP-COUNTER", "float32", "eager")
-        assert "fall back" in judge_key(assignment, Description((), {}), subject, key, traces=traces).fallback
+        assert "fall back" in judge_key(config, Description((), {}), subject, key, traces=traces).fallback

@@ -4,9 +4,9 @@ import math
 from dataclasses import replace
 
 from stepspec.adapters import StepConfig
-from stepspec.conformance.areas.training import large_cases as far
+from stepspec.conformance.areas.training import large_cases
 from stepspec.conformance.areas.training.case import OVERFLOW, Micro, TrainCase, TrainSetting, history
-from stepspec.conformance.core.large_cases import Reach
+from stepspec.conformance.core.large_cases import SizeLimits
 
 Edges = dict[str, TrainCase]
 
@@ -28,13 +28,13 @@ def big_batch(setting: TrainSetting) -> Edges:
     }
 
 
-def far_big_batch(setting: TrainSetting, reach: Reach) -> Edges:
+def large_big_batch(setting: TrainSetting, limits: SizeLimits) -> Edges:
     window = (Micro(1.0, copies=258), Micro(9.0, copies=2))
     edges = {
         "windows of seven": TrainCase(StepConfig(accumulate=7, rate=0.003), (*_SIX, *_SIX, *history(5, 1))),
         "a window of hundreds": TrainCase(StepConfig(accumulate=260), window * 2),
     }
-    return edges | far.models(reach, TWO, _SIX[:4]) | far.long_run(reach.steps, TWO, _SIX)
+    return edges | large_cases.models(limits, TWO, _SIX[:4]) | large_cases.long_run(limits.steps, TWO, _SIX)
 
 
 def mid_window(setting: TrainSetting) -> Edges:
@@ -57,7 +57,7 @@ def sizes(setting: TrainSetting) -> Edges:
     }
 
 
-def far_sizes(setting: TrainSetting, reach: Reach) -> Edges:
+def large_sizes(setting: TrainSetting, limits: SizeLimits) -> Edges:
     return {"as many as there are tokens": TrainCase(TWO, (Micro(4.0, size=40_000), Micro(0.5, size=30_000)))}
 
 
@@ -107,8 +107,8 @@ def clip_once(setting: TrainSetting) -> Edges:
     }
 
 
-def far_clip_once(setting: TrainSetting, reach: Reach) -> Edges:
-    return far.models(reach, CLIPPED, _SIX[:2])
+def large_clip_once(setting: TrainSetting, limits: SizeLimits) -> Edges:
+    return large_cases.models(limits, CLIPPED, _SIX[:2])
 
 
 def schedule_once(setting: TrainSetting) -> Edges:
@@ -119,8 +119,8 @@ def schedule_once(setting: TrainSetting) -> Edges:
     }
 
 
-def far_schedule_once(setting: TrainSetting, reach: Reach) -> Edges:
-    return far.long_run(reach.steps, replace(TWO, rate_factor=far.SLOW_DECAY), _SIX)
+def large_schedule_once(setting: TrainSetting, limits: SizeLimits) -> Edges:
+    return large_cases.long_run(limits.steps, replace(TWO, rate_factor=large_cases.SLOW_DECAY), _SIX)
 
 
 def optimizer_once(setting: TrainSetting) -> Edges:
@@ -131,8 +131,8 @@ def optimizer_once(setting: TrainSetting) -> Edges:
     }
 
 
-def far_optimizer_once(setting: TrainSetting, reach: Reach) -> Edges:
-    return far.long_run(reach.steps, MOMENTUM, _SIX)
+def large_optimizer_once(setting: TrainSetting, limits: SizeLimits) -> Edges:
+    return large_cases.long_run(limits.steps, MOMENTUM, _SIX)
 
 
 def average_once(setting: TrainSetting) -> Edges:

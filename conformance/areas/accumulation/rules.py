@@ -8,10 +8,10 @@ from stepspec.adapters import StepConfig, TrainingSubject
 from stepspec.conformance.areas.accumulation import edges
 from stepspec.conformance.areas.accumulation.edges import ADAMW, AVERAGED, CLIPPED, MOMENTUM, SCHEDULED, THREE, TWO
 from stepspec.conformance.areas.training import checks, combined
-from stepspec.conformance.areas.training.case import Micro, TrainCase, describe, fit
+from stepspec.conformance.areas.training.case import Micro, TrainCase
 from stepspec.conformance.areas.training.coverage import covers, lacks_resume
 from stepspec.conformance.areas.training.strategies import over
-from stepspec.conformance.core.rule import Area, Rule, lacks_sizes, needs
+from stepspec.conformance.core.rule import ALL_DROP_INS, Rule, lacks_sizes, needs
 
 _AnyDType = partial(Rule[TrainingSubject, TrainCase], effort=0.5)
 _Float32 = partial(_AnyDType, dtypes=("float32",))
@@ -19,7 +19,7 @@ _accumulating = partial(covers, "accumulates")
 _NEEDS_OPTIMIZERS = needs("optimizer", "choice of optimizer")
 _LARGE_PAIRS = st.lists(st.builds(Micro, st.sampled_from([40000.0, 60000.0, 300.0])), min_size=2, max_size=2)
 
-_RULES = (
+RULES = (
     _AnyDType(
         "ACC-BIG-BATCH",
         checks.updates,
@@ -27,7 +27,7 @@ _RULES = (
         over(TWO, THREE),
         _accumulating(),
         effort=1.0,
-        far_edges=edges.far_big_batch,
+        large_cases=edges.large_big_batch,
     ),
     _Float32(
         "ACC-MID-WINDOW", checks.mid_window, edges.mid_window, over(THREE, ADAMW), _accumulating(allowed=("stateful",))
@@ -40,7 +40,7 @@ _RULES = (
         over(TWO, THREE, traits=("sizes",)),
         _accumulating("sizes"),
         lacks_sizes,
-        far_edges=edges.far_sizes,
+        large_cases=edges.large_sizes,
     ),
     _Float32(
         "ACC-SHORT-WINDOW",
@@ -89,7 +89,7 @@ _RULES = (
         over(CLIPPED),
         _accumulating("clips", allowed=("stateful",)),
         needs("clip_norm", "clipping"),
-        far_edges=edges.far_clip_once,
+        large_cases=edges.large_clip_once,
     ),
     _Float32(
         "ACC-SCHEDULE-ONCE",
@@ -98,7 +98,7 @@ _RULES = (
         over(SCHEDULED),
         _accumulating("schedule", allowed=("stateful",)),
         needs("rate_factor", "schedule"),
-        far_edges=edges.far_schedule_once,
+        large_cases=edges.large_schedule_once,
     ),
     _Float32(
         "ACC-OPTIMIZER-ONCE",
@@ -107,7 +107,7 @@ _RULES = (
         over(MOMENTUM, ADAMW),
         _accumulating("stateful"),
         _NEEDS_OPTIMIZERS,
-        far_edges=edges.far_optimizer_once,
+        large_cases=edges.large_optimizer_once,
     ),
     _Float32(
         "ACC-AVERAGE-ONCE",
@@ -116,6 +116,7 @@ _RULES = (
         over(AVERAGED),
         covers("average", allowed=("accumulates", "overflow")),
         needs("average", "weight averaging"),
+        no_drop_in=ALL_DROP_INS,
     ),
     _AnyDType(
         "ACC-RESUME",
@@ -135,8 +136,7 @@ _RULES = (
         _accumulating("interlude", allowed=("stateful", "average")),
         lambda subject: None if subject.takes_interludes else "it does nothing else between micro-batches",
         effort=0.2,
+        no_drop_in=ALL_DROP_INS,
     ),
     combined.rule("ACC-COMBINED", edges.COMBINED),
 )
-
-ACCUMULATION = Area("accumulation", TrainCase, _RULES, describe, lambda subject: subject.train, checks.FACTS, fit)

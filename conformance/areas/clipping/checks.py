@@ -142,13 +142,13 @@ def _detectable(expected: Expected, observed: Observed) -> Iterator[Mismatch]:
 
 
 def _spared_elements(expected: Expected, observed: Observed) -> Iterator[Mismatch]:
-    """Outside a spoilt scope the result is the usual one. Inside it, what stays finite neither grows nor turns."""
+    """Outside a nonfinite scope the result is the usual one. Inside it, what stays finite neither grows nor turns."""
     for index, position in {index: position for position, index in enumerate(recipe_indices(expected.case))}.items():
-        grad, spoilt = observed.grads[position], np.isnan(expected.clipped[index])
+        grad, nonfinite = observed.grads[position], np.isnan(expected.clipped[index])
         assert grad is not None
         usual, weaker = acceptable_gradient(expected, index), between_zero_and_input(expected, index)
-        low, high = (np.where(spoilt, weak, strong) for weak, strong in zip(weaker, usual, strict=True))
-        unjudged = spoilt & ~(np.isfinite(dense(grad)) & np.isfinite(expected.dense[index]))
+        low, high = (np.where(nonfinite, weak, strong) for weak, strong in zip(weaker, usual, strict=True))
+        unjudged = nonfinite & ~(np.isfinite(dense(grad)) & np.isfinite(expected.dense[index]))
         yield from _leaf(expected, observed, index, low, high, unjudged)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from stepspec.adapters import ClipConfig
 from stepspec.conformance.areas.clipping.case import ClipCase, ClipSetting, Leaf, case
-from stepspec.conformance.core.large_cases import Reach
+from stepspec.conformance.core.large_cases import SizeLimits
 
 Edges = dict[str, ClipCase]
 
@@ -45,10 +45,10 @@ def ordinary(setting: ClipSetting) -> Edges:
     return edges
 
 
-def far(setting: ClipSetting, reach: Reach) -> Edges:
+def large(setting: ClipSetting, limits: SizeLimits) -> Edges:
     edges = {"a large leaf": case(1, _large_leaf(setting))}
     if setting.subject.kind != "global-norm":
-        edges["many leaves"] = case(1, Leaf((3.0, -4.0), copies=reach.leaves - 1), (-12, 5))
+        edges["many leaves"] = case(1, Leaf((3.0, -4.0), copies=limits.leaves - 1), (-12, 5))
     return edges
 
 
@@ -73,7 +73,7 @@ def norm_order(setting: ClipSetting) -> Edges:
     return edges
 
 
-def far_norm_order(setting: ClipSetting, reach: Reach) -> Edges:
+def large_norm_order(setting: ClipSetting, limits: SizeLimits) -> Edges:
     leaf = replace(_large_leaf(setting), spike=(-1, -96.0))
     return {f"order {order:g}, a large leaf": case(1, leaf, order=order) for order in (1.0, math.inf)}
 
@@ -109,7 +109,7 @@ def nonfinite(setting: ClipSetting) -> Edges:
     return edges
 
 
-def far_nonfinite(setting: ClipSetting, reach: Reach) -> Edges:
+def large_nonfinite(setting: ClipSetting, limits: SizeLimits) -> Edges:
     return {"nan last in a large leaf": case(1, replace(_large_leaf(setting), spike=(-1, math.nan)))}
 
 
@@ -131,7 +131,7 @@ def half_range(setting: ClipSetting) -> Edges:
 
 
 def full_range(setting: ClipSetting) -> Edges:
-    large, small = far_thresholds(setting)
+    large, small = extreme_thresholds(setting)
     root = 1e155 if setting.dtype == "float64" else 1e19
     return {
         "squares overflow": case(1, (3 * root, 4 * root)),
@@ -144,7 +144,7 @@ def full_range(setting: ClipSetting) -> Edges:
     }
 
 
-def far_thresholds(setting: ClipSetting) -> tuple[float, float]:
+def extreme_thresholds(setting: ClipSetting) -> tuple[float, float]:
     return (1e300, 1e-300) if setting.dtype == "float64" else (1e30, 1e-30)
 
 
@@ -160,8 +160,8 @@ def many_leaves(setting: ClipSetting) -> Edges:
     return edges
 
 
-def far_many_leaves(setting: ClipSetting, reach: Reach) -> Edges:
-    count = max(reach.leaves - 1, 40)
+def large_many_leaves(setting: ClipSetting, limits: SizeLimits) -> Edges:
+    count = max(limits.leaves - 1, 40)
     return {"the last of many leaves is large": case(1, Leaf((0.125,), copies=count), (-16,))}
 
 
@@ -189,7 +189,7 @@ def sparse(setting: ClipSetting) -> Edges:
     }
 
 
-def far_sparse(setting: ClipSetting, reach: Reach) -> Edges:
+def large_sparse(setting: ClipSetting, limits: SizeLimits) -> Edges:
     last = 2**16 + 2
     return {"the last of many rows": case(1, Leaf((3.0, -4.0), (last + 1, 1), rows=(last, 2)))}
 

@@ -4,10 +4,9 @@ import math
 
 from stepspec.adapters import ClippingSubject
 from stepspec.conformance.areas.clipping import checks, edges, sharded, strategies
-from stepspec.conformance.areas.clipping.case import ClipCase, describe, fit
+from stepspec.conformance.areas.clipping.case import ClipCase
 from stepspec.conformance.areas.clipping.coverage import covers
-from stepspec.conformance.areas.clipping.expected import FACTS
-from stepspec.conformance.core.rule import Area, Rule, needs
+from stepspec.conformance.core.rule import Rule, needs
 from stepspec.reference.formats import DType
 
 _ClipRule = Rule[ClippingSubject, ClipCase]
@@ -20,16 +19,16 @@ def _lacks_none(subject: ClippingSubject) -> str | None:
     return None if subject.takes_none else "it takes no absent gradients"
 
 
-_RULES = (
+RULES = (
     _ClipRule(
         "CLIP-RESULT",
         checks.gradients,
         edges.ordinary,
         strategies.ordinary,
         _ORDINARY,
-        telling=("bfloat16", "float32"),
+        quick_dtypes=("bfloat16", "float32"),
         ranks="any",
-        far_edges=edges.far,
+        large_cases=edges.large,
     ),
     _ClipRule(
         "CLIP-RETURNED-NORM",
@@ -39,7 +38,8 @@ _RULES = (
         _ORDINARY,
         lacks=lambda subject: None if subject.returns_norm else "it returns no norm",
         effort=0.5,
-        far_edges=edges.far,
+        large_cases=edges.large,
+        no_drop_in=("jax",),
     ),
     _ClipRule(
         "CLIP-KEEPS-DTYPE",
@@ -48,7 +48,7 @@ _RULES = (
         strategies.ordinary,
         _ORDINARY,
         effort=0.1,
-        telling=("bfloat16",),
+        quick_dtypes=("bfloat16",),
     ),
     _ClipRule(
         "CLIP-NORM-ORDER",
@@ -57,7 +57,8 @@ _RULES = (
         strategies.norm_order,
         covers("order"),
         lacks=needs("order", "choice of norm"),
-        far_edges=edges.far_norm_order,
+        large_cases=edges.large_norm_order,
+        no_drop_in=("jax", "tensorflow"),
     ),
     _ClipRule(
         "CLIP-ZERO-GRADIENT",
@@ -98,7 +99,7 @@ _RULES = (
         edges.nonfinite,
         strategies.nonfinite,
         covers("nonfinite", allowed=("order",)),
-        far_edges=edges.far_nonfinite,
+        large_cases=edges.large_nonfinite,
         effort=0.5,
     ),
     _ClipRule(
@@ -126,8 +127,8 @@ _RULES = (
         covers("many-leaves"),
         lacks=lambda subject: None if subject.kind == "global-norm" else "no norm is shared between leaves",
         effort=0.15,
-        far_edges=edges.far_many_leaves,
-        telling=("bfloat16",),
+        large_cases=edges.large_many_leaves,
+        quick_dtypes=("bfloat16",),
     ),
     _ClipRule(
         "CLIP-HUGE-LEAF",
@@ -156,7 +157,8 @@ _RULES = (
         covers("sparse"),
         lacks=lambda subject: None if subject.sparse else "it takes no sparse gradients",
         effort=0.5,
-        far_edges=edges.far_sparse,
+        large_cases=edges.large_sparse,
+        no_drop_in=("jax",),
     ),
     _ClipRule(
         "CLIP-ABSENT-LEAF",
@@ -205,6 +207,7 @@ _RULES = (
         lacks=lambda subject: None if subject.takes_iterator else "it takes no iterator of parameters",
         dtypes=_ONE_DTYPE,
         effort=0.1,
+        no_drop_in=("jax", "tensorflow"),
     ),
     _ClipRule(
         "CLIP-SHARDING",
@@ -223,6 +226,7 @@ _RULES = (
         dtypes=("float16",),
         effort=0.5,
         ranks="several",
+        no_drop_in=("tensorflow",),
     ),
     _ClipRule(
         "CLIP-SHARDED-NONFINITE",
@@ -235,5 +239,3 @@ _RULES = (
         ranks="several",
     ),
 )
-
-CLIPPING = Area("clipping", ClipCase, _RULES, describe, lambda subject: subject.clip, FACTS, fit)

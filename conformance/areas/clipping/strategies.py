@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from stepspec.adapters import ClipConfig
 from stepspec.conformance.areas.clipping.case import ClipCase, ClipSetting, Leaf
-from stepspec.conformance.areas.clipping.edges import far_thresholds
+from stepspec.conformance.areas.clipping.edges import extreme_thresholds
 
 Cases = st.SearchStrategy[ClipCase]
 Layout = tuple[tuple[int, ...], ...]
@@ -91,10 +91,10 @@ def at_threshold(threshold: float) -> Callable[[ClipSetting], Cases]:
 
 
 def nonfinite(setting: ClipSetting) -> Cases:
-    def spoilt(bad: float) -> Cases:
+    def nonfinite(bad: float) -> Cases:
         return _with_one_leaf(_cases(setting, _SETUPS[1:]), lambda leaf, index: replace(leaf, spike=(index, bad)))
 
-    return _in_orders(setting, st.one_of(*map(spoilt, (math.nan, math.inf, -math.inf))), 2.0, 1.0, math.inf)
+    return _in_orders(setting, st.one_of(*map(nonfinite, (math.nan, math.inf, -math.inf))), 2.0, 1.0, math.inf)
 
 
 def half_range(setting: ClipSetting) -> Cases:
@@ -105,7 +105,7 @@ def half_range(setting: ClipSetting) -> Cases:
 def full_range(setting: ClipSetting) -> Cases:
     top = 1 - setting.format.min_exponent
     sizes = [2.0 ** (sign * exponent) for exponent in (top // 2 + 1, top * 3 // 4, top - 6) for sign in (1, -1)]
-    return _cases(setting, [(1.0, _ONE), (1.0, _TWO), *((c, _ONE) for c in far_thresholds(setting))], sizes)
+    return _cases(setting, [(1.0, _ONE), (1.0, _TWO), *((c, _ONE) for c in extreme_thresholds(setting))], sizes)
 
 
 def many_leaves(setting: ClipSetting) -> Cases:

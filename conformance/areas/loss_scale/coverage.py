@@ -1,59 +1,36 @@
-"""Which cases each loss-scale rule covers."""
+"""Which cases each loss-scale rule covers. One cause should fail one rule, so each leaves the ordinary in one way."""
 
 from collections.abc import Iterator
 
 from stepspec.conformance.areas.loss_scale.case import ScalerCase, ScalerSetting
+from stepspec.conformance.core.rule import Covers
 
 # No default floor is above the first, and no default ceiling below the second.
 LOWEST_ORDINARY_SCALE = 1.0
 HIGHEST_ORDINARY_SCALE = 2.0**24
 
 
-def ordinary(setting: ScalerSetting, case: ScalerCase) -> bool:
-    return case.config.hysteresis == 1 and _unbounded(case) and stays_in_range(setting, case)
+def traits(setting: ScalerSetting, case: ScalerCase) -> set[str]:
+    """The ways in which a case is not ordinary, and the features that it has."""
+    config = case.config
+    found = {
+        "hysteresis": config.hysteresis > 1,
+        "floor": config.floor is not None,
+        "ceiling": config.ceiling is not None,
+        "range": not _stays_in_range(case),
+        "overflow-fraction": config.overflow_fraction > 0,
+        "abort": config.abort_scale is not None,
+        "sharded": bool(config.placements),
+        "resume": case.resume_at is not None and case.resume_at < len(case.each_step()),
+    }
+    return {trait for trait, has in found.items() if has}
 
 
-def hysteresis(setting: ScalerSetting, case: ScalerCase) -> bool:
-    return case.config.hysteresis > 1 and _unbounded(case) and stays_in_range(setting, case)
+def covers(*required: str, allowed: tuple[str, ...] = ()) -> Covers[ScalerSetting, ScalerCase]:
+    return Covers(traits, required, ("overflow-fraction", "abort", "sharded", "resume", *allowed))
 
 
-def default_bounds(setting: ScalerSetting, case: ScalerCase) -> bool:
-    return _unbounded(case)
-
-
-def any_floor(setting: ScalerSetting, case: ScalerCase) -> bool:
-    return case.config.ceiling is None
-
-
-def configured_floor(setting: ScalerSetting, case: ScalerCase) -> bool:
-    return case.config.floor is not None and stays_in_range(setting, case)
-
-
-def configured_ceiling(setting: ScalerSetting, case: ScalerCase) -> bool:
-    return case.config.ceiling is not None and stays_in_range(setting, case)
-
-
-def overflow_fraction(setting: ScalerSetting, case: ScalerCase) -> bool:
-    return case.config.overflow_fraction > 0 and stays_in_range(setting, case)
-
-
-def abort(setting: ScalerSetting, case: ScalerCase) -> bool:
-    return case.config.abort_scale is not None
-
-
-def any_rank(setting: ScalerSetting, case: ScalerCase) -> bool:
-    return bool(case.config.placements) and ordinary(setting, case)
-
-
-def resume(setting: ScalerSetting, case: ScalerCase) -> bool:
-    return case.resume_at is not None and case.resume_at < len(case.each_step()) and stays_in_range(setting, case)
-
-
-def _unbounded(case: ScalerCase) -> bool:
-    return case.config.floor is None and case.config.ceiling is None
-
-
-def stays_in_range(setting: ScalerSetting, case: ScalerCase) -> bool:
+def _stays_in_range(case: ScalerCase) -> bool:
     """Whether no default bound can come into play, however the scaler times its growth."""
     config = case.config
     lowest = min(_scales(case, config.growth_interval + 1, config.backoff_factor))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from stepspec.adapters import ScalerConfig
 from stepspec.conformance.areas.loss_scale.case import ScalerCase, ScalerSetting, Steps, finite, overflow
-from stepspec.conformance.core.large_cases import Reach
+from stepspec.conformance.core.large_cases import SizeLimits
 from stepspec.reference.parameters import Placement
 
 Edges = dict[str, ScalerCase]
@@ -35,15 +35,15 @@ def update(setting: ScalerSetting) -> Edges:
     }
 
 
-def far_update(setting: ScalerSetting, reach: Reach) -> Edges:
-    models = {name: ScalerCase(SHORT, (finite(2),), layout=layout) for name, layout in reach.layouts.items()}
-    return models | long_run(setting, reach)
+def large_update(setting: ScalerSetting, limits: SizeLimits) -> Edges:
+    models = {name: ScalerCase(SHORT, (finite(2),), layout=layout) for name, layout in limits.layouts.items()}
+    return models | long_run(setting, limits)
 
 
-def long_run(setting: ScalerSetting, reach: Reach) -> Edges:
+def long_run(setting: ScalerSetting, limits: SizeLimits) -> Edges:
     """The scale grows once in each round, even a step late."""
     config = replace(SHORT, growth_interval=2)
-    return {"hundreds of backoffs": ScalerCase(config, (finite(3), overflow()), rounds=reach.steps // 4)}
+    return {"hundreds of backoffs": ScalerCase(config, (finite(3), overflow()), rounds=limits.steps // 4)}
 
 
 def skip(setting: ScalerSetting) -> Edges:
@@ -60,13 +60,13 @@ def skip(setting: ScalerSetting) -> Edges:
     }
 
 
-def far_skip(setting: ScalerSetting, reach: Reach) -> Edges:
+def large_skip(setting: ScalerSetting, limits: SizeLimits) -> Edges:
     edges = {}
-    for name, layout in reach.layouts.items():
+    for name, layout in limits.layouts.items():
         poisons = [(math.nan, -1), (-math.inf, layout.size // 2), (math.inf, -3)]
         history = tuple(Steps(poison=poison, position=position) for poison, position in poisons)
         edges[name] = ScalerCase(SHORT, history, layout=layout)
-    return edges | long_run(setting, reach)
+    return edges | long_run(setting, limits)
 
 
 def backoff(setting: ScalerSetting) -> Edges:
@@ -93,9 +93,9 @@ def growth(setting: ScalerSetting) -> Edges:
     }
 
 
-def far_growth(setting: ScalerSetting, reach: Reach) -> Edges:
-    config = ScalerConfig(1024.0, growth_interval=min(reach.steps - 2, 2000))
-    return {"a long interval": ScalerCase(config, (finite(reach.steps),))} | long_run(setting, reach)
+def large_growth(setting: ScalerSetting, limits: SizeLimits) -> Edges:
+    config = ScalerConfig(1024.0, growth_interval=min(limits.steps - 2, 2000))
+    return {"a long interval": ScalerCase(config, (finite(limits.steps),))} | long_run(setting, limits)
 
 
 def hysteresis(setting: ScalerSetting) -> Edges:
@@ -183,8 +183,8 @@ def resume(setting: ScalerSetting) -> Edges:
     }
 
 
-def far_resume(setting: ScalerSetting, reach: Reach) -> Edges:
-    config = ScalerConfig(1024.0, growth_interval=min(reach.steps - 2, 2000))
+def large_resume(setting: ScalerSetting, limits: SizeLimits) -> Edges:
+    config = ScalerConfig(1024.0, growth_interval=min(limits.steps - 2, 2000))
     length = config.growth_interval + 2
     return {"late in a long interval": ScalerCase(config, (finite(length),), resume_at=length - 5)}
 

@@ -9,7 +9,7 @@ from stepspec.adapters import Scaler, Stepped
 from stepspec.conformance.areas.loss_scale.case import PATTERN, ScalerCase, ScalerSetting, Steps
 from stepspec.conformance.core.literals import array_literal, split_source, with_element
 from stepspec.conformance.core.setting import LibraryRaised, expect_type, optional_method, required_method
-from stepspec.conformance.core.trace_cache import recalled
+from stepspec.conformance.core.trace_cache import cached_trace
 from stepspec.conformance.util.errors import AdapterError
 from stepspec.reference.clipping import dense
 from stepspec.reference.formats import Array, DType
@@ -45,7 +45,7 @@ def weight_dtype(setting: ScalerSetting) -> DType:
 
 def observe(setting: ScalerSetting, case: ScalerCase) -> Trace:
     # A large model is seldom run twice, and its trace is large too.
-    return recalled(_run, setting, case) if case.layout is None else _run(setting, case)
+    return cached_trace(_run, setting, case) if case.layout is None else _run(setting, case)
 
 
 def _run(setting: ScalerSetting, case: ScalerCase) -> Trace:

@@ -1,65 +1,66 @@
 """The loss-scale rules, in the order of `spec/loss-scale.md`."""
 
 from stepspec.adapters import LossScaleSubject
-from stepspec.conformance.areas.loss_scale import checks, coverage, edges, strategies
-from stepspec.conformance.areas.loss_scale.case import ScalerCase, describe
-from stepspec.conformance.areas.loss_scale.plot import plot
-from stepspec.conformance.core.rule import Area, Rule, needs
+from stepspec.conformance.areas.loss_scale import checks, edges, strategies
+from stepspec.conformance.areas.loss_scale.case import ScalerCase
+from stepspec.conformance.areas.loss_scale.coverage import covers
+from stepspec.conformance.core.rule import ALL_DROP_INS, Rule, needs
 from stepspec.reference.formats import DType
 
 _ScaleRule = Rule[LossScaleSubject, ScalerCase]
 # How the scale moves does not depend on the dtype of the gradients.
 _ONE_DTYPE: tuple[DType, ...] = ("float32",)
+_OPTIONS = ("hysteresis", "floor", "ceiling")
 
 
 def _lacks_updates(subject: LossScaleSubject) -> str | None:
     return "it only tracks the scale" if subject.tracks_only else None
 
 
-_RULES = (
+RULES = (
     _ScaleRule(
         "SCALE-UPDATE",
         checks.update,
         edges.update,
         strategies.ordinary,
-        coverage.stays_in_range,
+        covers(allowed=_OPTIONS),
         _lacks_updates,
         ranks="any",
-        far_edges=edges.far_update,
+        large_cases=edges.large_update,
     ),
     _ScaleRule(
         "SCALE-SKIP",
         checks.skip,
         edges.skip,
         strategies.skip,
-        coverage.stays_in_range,
+        covers(allowed=_OPTIONS),
         _lacks_updates,
-        far_edges=edges.far_skip,
+        large_cases=edges.large_skip,
     ),
     _ScaleRule(
         "SCALE-BACKOFF",
         checks.backoff,
         edges.backoff,
         strategies.ordinary,
-        coverage.ordinary,
+        covers(),
         effort=0.5,
-        far_edges=edges.long_run,
+        large_cases=edges.long_run,
     ),
     _ScaleRule(
         "SCALE-GROWTH",
         checks.growth,
         edges.growth,
         strategies.ordinary,
-        coverage.ordinary,
+        covers(),
         dtypes=("bfloat16", "float32"),
-        far_edges=edges.far_growth,
+        large_cases=edges.large_growth,
     ),
     _ScaleRule(
         "SCALE-GROWTH-TIMING",
         checks.growth_timing,
         edges.growth,
         strategies.ordinary,
-        coverage.ordinary,
+        covers(),
         dtypes=_ONE_DTYPE,
         effort=0.3,
     ),
@@ -68,16 +69,17 @@ _RULES = (
         checks.every_scale,
         edges.hysteresis,
         strategies.hysteresis,
-        coverage.hysteresis,
+        covers("hysteresis"),
         lacks=needs("hysteresis", "hysteresis"),
         dtypes=_ONE_DTYPE,
+        no_drop_in=ALL_DROP_INS,
     ),
     _ScaleRule(
         "SCALE-FLOOR",
         checks.floor,
         edges.floor,
         strategies.long_streak,
-        coverage.default_bounds,
+        covers(allowed=("hysteresis", "range")),
         dtypes=_ONE_DTYPE,
         effort=0.1,
     ),
@@ -86,7 +88,7 @@ _RULES = (
         checks.every_scale,
         edges.configured_floor,
         strategies.configured_floor,
-        coverage.configured_floor,
+        covers("floor", allowed=_OPTIONS),
         lacks=needs("floor", "floor to configure"),
         dtypes=_ONE_DTYPE,
         effort=0.5,
@@ -96,7 +98,7 @@ _RULES = (
         checks.half_floor,
         edges.half_floor,
         strategies.half_floor,
-        coverage.default_bounds,
+        covers(allowed=("hysteresis", "range")),
         _lacks_updates,
         dtypes=("float16",),
         effort=0.1,
@@ -106,17 +108,17 @@ _RULES = (
         checks.recovery,
         edges.recovery,
         strategies.long_streak,
-        coverage.any_floor,
+        covers(allowed=("hysteresis", "floor", "range")),
         _lacks_updates,
         effort=0.15,
-        telling=("float16", "float32"),
+        quick_dtypes=("float16", "float32"),
     ),
     _ScaleRule(
         "SCALE-CEILING",
         checks.ceiling,
         edges.ceiling,
         strategies.ceiling,
-        coverage.default_bounds,
+        covers(allowed=("hysteresis", "range")),
         dtypes=_ONE_DTYPE,
         effort=0.2,
         ranks="any",
@@ -126,7 +128,7 @@ _RULES = (
         checks.every_scale,
         edges.configured_ceiling,
         strategies.configured_ceiling,
-        coverage.configured_ceiling,
+        covers("ceiling", allowed=_OPTIONS),
         lacks=needs("ceiling", "ceiling to configure"),
         dtypes=_ONE_DTYPE,
         effort=0.5,
@@ -136,39 +138,39 @@ _RULES = (
         checks.resume,
         edges.resume,
         strategies.resume,
-        coverage.resume,
+        covers("resume", allowed=_OPTIONS),
         dtypes=_ONE_DTYPE,
         effort=0.5,
-        far_edges=edges.far_resume,
+        large_cases=edges.large_resume,
     ),
     _ScaleRule(
         "SCALE-OVERFLOW-FRACTION",
         checks.every_scale,
         edges.overflow_fraction,
         strategies.overflow_fraction,
-        coverage.overflow_fraction,
+        covers("overflow-fraction", allowed=_OPTIONS),
         lacks=needs("overflow_fraction", "tolerated fraction of overflows"),
         dtypes=_ONE_DTYPE,
+        no_drop_in=ALL_DROP_INS,
     ),
     _ScaleRule(
         "SCALE-ABORT",
         checks.abort,
         edges.abort,
         strategies.abort,
-        coverage.abort,
+        covers("abort", allowed=(*_OPTIONS, "range")),
         lacks=needs("abort_scale", "abort scale to configure"),
         dtypes=_ONE_DTYPE,
         effort=0.3,
+        no_drop_in=ALL_DROP_INS,
     ),
     _ScaleRule(
         "SCALE-ANY-RANK",
         checks.any_rank,
         edges.any_rank,
         strategies.any_rank,
-        coverage.any_rank,
+        covers("sharded"),
         _lacks_updates,
         ranks="several",
     ),
 )
-
-LOSS_SCALE = Area("loss-scale", ScalerCase, _RULES, describe, lambda subject: subject.build, checks.FACTS, plot=plot)

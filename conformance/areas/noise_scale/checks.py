@@ -87,15 +87,15 @@ class _Window:
         """The reading says that there is none, or holds the last one."""
         if self.reading.status not in (None, "ok"):
             return
-        spoilt = self.acceptable.window.status == "nonfinite"
+        nonfinite = self.acceptable.window.status == "nonfinite"
         for name, held in (("signal", self.acceptable.signal), ("noise", self.acceptable.noise)):
             value = getattr(self.reading, name)
-            if value is not None and (math.isfinite(value) or not spoilt):
+            if value is not None and (math.isfinite(value) or not nonfinite):
                 yield from self._term(name, held or Interval(-1e300, 1e300))
         scale, held_scale = self.reading.scale, self.acceptable.scale
         if scale is not None and self.acceptable.signal is not None and (held_scale is None or held_scale.holds(scale)):
             return
-        yield from self._no_scale(may_be_infinite=spoilt)
+        yield from self._no_scale(may_be_infinite=nonfinite)
 
     def _term(self, name: str, acceptable: Interval) -> Iterator[Mismatch]:
         if (value := getattr(self.reading, name)) is not None:

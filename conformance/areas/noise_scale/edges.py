@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from stepspec.adapters import NoiseConfig
 from stepspec.conformance.areas.noise_scale.case import Group, NoiseCase, NoiseSetting, scalars
-from stepspec.conformance.core.large_cases import Reach
+from stepspec.conformance.core.large_cases import SizeLimits
 
 Edges = dict[str, NoiseCase]
 
@@ -31,9 +31,9 @@ def estimate(setting: NoiseSetting) -> Edges:
     }
 
 
-def far_estimate(setting: NoiseSetting, reach: Reach) -> Edges:
+def large_estimate(setting: NoiseSetting, limits: SizeLimits) -> Edges:
     window = (Group(_SEVEN), Group(tuple(2 * value + 0.5 for value in _SEVEN)))
-    return {name: NoiseCase(NoiseConfig(), (window,), layout=layout) for name, layout in reach.layouts.items()}
+    return {name: NoiseCase(NoiseConfig(), (window,), layout=layout) for name, layout in limits.layouts.items()}
 
 
 def sizes(setting: NoiseSetting) -> Edges:
@@ -73,21 +73,21 @@ def unresolved(setting: NoiseSetting) -> Edges:
 
 def nonfinite(setting: NoiseSetting) -> Edges:
     good = (Group((1.0, 2.0, -1.0)), Group((3.0, 1.0, -2.0)))
-    spoilt = [(good[0], Group((3.0, 1.0, poison))) for poison in (-math.inf, math.inf)]
+    nonfinite = [(good[0], Group((3.0, 1.0, poison))) for poison in (-math.inf, math.inf)]
     return {
         "one overflow": scalars((math.inf, 1), (1, 3), decay=0.5),
         "a NaN between two good windows": scalars((1, 3), (1, math.nan), (2, 3), decay=0.5),
         "beside enough good groups": scalars((1, 3, 2), (4, math.inf, 5), (2, 3, 1), decay=0.5),
-        "twice in a row, in the last leaf": NoiseCase(NoiseConfig(0.5), (good, *spoilt, good)),
+        "twice in a row, in the last leaf": NoiseCase(NoiseConfig(0.5), (good, *nonfinite, good)),
     }
 
 
-def far_nonfinite(setting: NoiseSetting, reach: Reach) -> Edges:
+def large_nonfinite(setting: NoiseSetting, limits: SizeLimits) -> Edges:
     edges = {}
-    for name, case in far_estimate(setting, reach).items():
+    for name, case in large_estimate(setting, limits).items():
         [good] = case.windows
-        spoilt = (good[0], Group((*_SEVEN[:-1], math.nan)))
-        edges[name] = replace(case, config=NoiseConfig(0.5), windows=(spoilt, good))
+        nonfinite = (good[0], Group((*_SEVEN[:-1], math.nan)))
+        edges[name] = replace(case, config=NoiseConfig(0.5), windows=(nonfinite, good))
     return edges
 
 
@@ -100,10 +100,10 @@ def smoothing(setting: NoiseSetting) -> Edges:
     }
 
 
-def far_smoothing(setting: NoiseSetting, reach: Reach) -> Edges:
+def large_smoothing(setting: NoiseSetting, limits: SizeLimits) -> Edges:
     three = scalars((1, 3), (4, 5), (0.5, 2), decay=0.999)
     shifting = scalars(*[(1, 3)] * 100, *[(4, 5)] * 100, decay=0.9999)
-    return {"hundreds of windows": replace(three, rounds=reach.steps // 3), "a very slow decay": shifting}
+    return {"hundreds of windows": replace(three, rounds=limits.steps // 3), "a very slow decay": shifting}
 
 
 def changing_length(setting: NoiseSetting) -> Edges:

@@ -6,7 +6,7 @@ from stepspec.adapters import MicroBatch, Reading
 from stepspec.conformance.areas.noise_scale.case import Group, NoiseCase, NoiseSetting
 from stepspec.conformance.core.literals import array_literal, list_literal, split_source
 from stepspec.conformance.core.setting import LibraryRaised, expect_type
-from stepspec.conformance.core.trace_cache import recalled
+from stepspec.conformance.core.trace_cache import cached_trace
 from stepspec.conformance.util.errors import AdapterError
 
 
@@ -20,7 +20,7 @@ class Readings:
 
 def observe(setting: NoiseSetting, case: NoiseCase) -> Readings:
     # A large model is seldom run twice, and its trace is large too.
-    return recalled(_run, setting, case) if case.layout is None else _run(setting, case)
+    return cached_trace(_run, setting, case) if case.layout is None else _run(setting, case)
 
 
 def _run(setting: NoiseSetting, case: NoiseCase) -> Readings:

@@ -2,16 +2,21 @@
 
 from stepspec.adapters import NoiseScaleSubject
 from stepspec.conformance.areas.noise_scale import checks, edges, strategies
-from stepspec.conformance.areas.noise_scale.case import NoiseCase, describe, fit
+from stepspec.conformance.areas.noise_scale.case import NoiseCase
 from stepspec.conformance.areas.noise_scale.coverage import covers
-from stepspec.conformance.core.rule import Area, Rule, lacks_sizes, needs
+from stepspec.conformance.core.rule import Rule, lacks_sizes, needs
 
 _NoiseRule = Rule[NoiseScaleSubject, NoiseCase]
 _HISTORY = ("history", "smoothed")
 
-_RULES = (
+RULES = (
     _NoiseRule(
-        "NOISE-ESTIMATE", checks.readings, edges.estimate, strategies.estimate, covers(), far_edges=edges.far_estimate
+        "NOISE-ESTIMATE",
+        checks.readings,
+        edges.estimate,
+        strategies.estimate,
+        covers(),
+        large_cases=edges.large_estimate,
     ),
     _NoiseRule(
         "NOISE-GROUP-SIZES",
@@ -53,7 +58,7 @@ _RULES = (
         edges.nonfinite,
         strategies.nonfinite,
         covers("nonfinite", allowed=_HISTORY),
-        far_edges=edges.far_nonfinite,
+        large_cases=edges.large_nonfinite,
         effort=0.5,
     ),
     _NoiseRule(
@@ -62,7 +67,7 @@ _RULES = (
         edges.smoothing,
         strategies.smoothing,
         covers("history", allowed=_HISTORY),
-        far_edges=edges.far_smoothing,
+        large_cases=edges.large_smoothing,
         effort=0.5,
     ),
     _NoiseRule(
@@ -107,8 +112,6 @@ _RULES = (
         strategies.long_window,
         covers("long"),
         effort=0.05,
-        telling=("bfloat16",),
+        quick_dtypes=("bfloat16",),
     ),
 )
-
-NOISE_SCALE = Area("noise-scale", NoiseCase, _RULES, describe, lambda subject: subject.measure, checks.FACTS, fit)

@@ -26,7 +26,7 @@ Acceptable = Callable[[ScheduleSetting, ScheduleConfig, int], Interval | None]
 
 
 def value(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[Mismatch]:
-    steps = steps_inside(case.config) + _steps_far_on(setting, case.config)
+    steps = steps_inside(case.config) + _late_steps(setting, case.config)
     return _compare(setting, case, observe(setting, case, steps))
 
 
@@ -135,7 +135,7 @@ def _with_a_formula(shape: Shape) -> Shape:
     return "linear" if shape == "unknown" else shape
 
 
-def _steps_far_on(setting: ScheduleSetting, config: ScheduleConfig) -> list[int]:
+def _late_steps(setting: ScheduleSetting, config: ScheduleConfig) -> list[int]:
     """Many periods into a schedule that has no end, if they are cheap to reach."""
     end, last = horizon(config), LONGEST_RUN if setting.subject.seeks else _LAST_STEP_FAR_ON
     steps = (4 * end + 1, 16 * end + 3, 1100 * end + 1, 1100 * end + 4, LONGEST_RUN)

@@ -8,7 +8,7 @@ from typing import Any
 
 from stepspec.adapters import ScheduleConfig
 from stepspec.conformance.areas.schedule.case import ScheduleCase, ScheduleSetting
-from stepspec.conformance.core.large_cases import Reach
+from stepspec.conformance.core.large_cases import SizeLimits
 
 Edges = dict[str, ScheduleCase]
 
@@ -77,9 +77,9 @@ def long_run(setting: ScheduleSetting) -> Edges:
     }
 
 
-def far_long_run(setting: ScheduleSetting, reach: Reach) -> Edges:
+def large_long_run(setting: ScheduleSetting, limits: SizeLimits) -> Edges:
     """Short enough that float32 still tells one step from the next."""
-    return {"tens of thousands of steps": _stepped_through(10 * reach.steps)}
+    return {"tens of thousands of steps": _stepped_through(10 * limits.steps)}
 
 
 def _stepped_through(length: int) -> ScheduleCase:
@@ -132,5 +132,5 @@ def resume(setting: ScheduleSetting) -> Edges:
     return edges
 
 
-def far_resume(setting: ScheduleSetting, reach: Reach) -> Edges:
+def large_resume(setting: ScheduleSetting, limits: SizeLimits) -> Edges:
     return {"after hundreds of updates": replace(uneven(decay=300, cycles=1), resume_at=270)}

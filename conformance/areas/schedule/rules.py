@@ -2,10 +2,9 @@
 
 from stepspec.adapters import ScheduleSubject
 from stepspec.conformance.areas.schedule import checks, edges, strategies
-from stepspec.conformance.areas.schedule.case import ScheduleCase, describe, fit
+from stepspec.conformance.areas.schedule.case import ScheduleCase
 from stepspec.conformance.areas.schedule.coverage import covers
-from stepspec.conformance.areas.schedule.plot import plot
-from stepspec.conformance.core.rule import Area, Rule, needs
+from stepspec.conformance.core.rule import ALL_DROP_INS, Rule, needs
 
 _ScheduleRule = Rule[ScheduleSubject, ScheduleCase]
 _NEEDS_GROUPS = needs("other_peaks", "parameter groups")
@@ -23,7 +22,7 @@ def _lacks_jumps(subject: ScheduleSubject) -> str | None:
     return None if subject.shape in ("restarts", "exponential") else "no restarts or stairs"
 
 
-_RULES = (
+RULES = (
     _ScheduleRule("SCHED-VALUE", checks.value, edges.ordinary, strategies.ordinary, covers(), _lacks_a_formula),
     _ScheduleRule(
         "SCHED-ZERO-PEAK", checks.zero_peak, edges.zero_peak, strategies.zero_peak, covers("zero-peak"), effort=0.3
@@ -53,6 +52,7 @@ _RULES = (
         covers("ends"),
         lacks=lambda subject: None if subject.variant.after_end == "raise" else "it does not stop at its end",
         effort=0.3,
+        no_drop_in=ALL_DROP_INS,
     ),
     _ScheduleRule(
         "SCHED-LONG-RUN",
@@ -61,7 +61,7 @@ _RULES = (
         strategies.long_run,
         covers("long"),
         effort=0.04,
-        far_edges=edges.far_long_run,
+        large_cases=edges.large_long_run,
     ),
     _ScheduleRule(
         "SCHED-EXACT-JUMP",
@@ -71,6 +71,7 @@ _RULES = (
         covers("jumps"),
         _lacks_jumps,
         effort=0.5,
+        no_drop_in=ALL_DROP_INS,
     ),
     _ScheduleRule(
         "SCHED-GROUPS",
@@ -80,6 +81,7 @@ _RULES = (
         covers("groups", allowed=("frozen-group",)),
         lambda subject: _NEEDS_GROUPS(subject) or _lacks_a_formula(subject),
         effort=0.5,
+        no_drop_in=("jax", "tensorflow"),
     ),
     _ScheduleRule(
         "SCHED-FROZEN-GROUP",
@@ -89,6 +91,7 @@ _RULES = (
         covers("groups", "frozen-group"),
         _NEEDS_GROUPS,
         effort=0.3,
+        no_drop_in=("jax", "tensorflow"),
     ),
     _ScheduleRule(
         "SCHED-INTEGER-LITERAL",
@@ -105,7 +108,7 @@ _RULES = (
         edges.resume,
         strategies.resume,
         covers("resume", allowed=("groups", "resume-at-start", "resume-past-end")),
-        far_edges=edges.far_resume,
+        large_cases=edges.large_resume,
         effort=0.3,
     ),
     _ScheduleRule(
@@ -114,8 +117,9 @@ _RULES = (
         edges.resume,
         strategies.resume,
         covers("resume", allowed=("groups", "resume-past-end")),
-        far_edges=edges.far_resume,
+        large_cases=edges.large_resume,
         effort=0.3,
+        no_drop_in=("jax", "tensorflow"),
     ),
     _ScheduleRule(
         "SCHED-IN-RANGE",
@@ -124,7 +128,6 @@ _RULES = (
         strategies.ordinary,
         covers(),
         lambda subject: None if subject.shape == "unknown" else "SCHED-VALUE holds it to its formula",
+        no_drop_in=ALL_DROP_INS,
     ),
 )
-
-SCHEDULE = Area("schedule", ScheduleCase, _RULES, describe, lambda subject: subject.build, checks.FACTS, fit, plot)

@@ -4,9 +4,9 @@ import math
 from dataclasses import replace
 
 from stepspec.adapters import StepConfig
-from stepspec.conformance.areas.training import large_cases as far
+from stepspec.conformance.areas.training import large_cases
 from stepspec.conformance.areas.training.case import OVERFLOW, USUAL_SCALE, Micro, TrainCase, TrainSetting, history
-from stepspec.conformance.core.large_cases import Reach
+from stepspec.conformance.core.large_cases import SizeLimits
 
 Edges = dict[str, TrainCase]
 
@@ -45,8 +45,8 @@ def update(setting: TrainSetting) -> Edges:
     }
 
 
-def far_update(setting: TrainSetting, reach: Reach) -> Edges:
-    return far.models(reach, SCALED, _CLEAN[:2]) | far.long_run(reach.steps, SCALED, _CLEAN)
+def large_update(setting: TrainSetting, limits: SizeLimits) -> Edges:
+    return large_cases.models(limits, SCALED, _CLEAN[:2]) | large_cases.long_run(limits.steps, SCALED, _CLEAN)
 
 
 def clip_unscaled(setting: TrainSetting) -> Edges:
@@ -60,10 +60,10 @@ def clip_unscaled(setting: TrainSetting) -> Edges:
     }
 
 
-def far_clip_unscaled(setting: TrainSetting, reach: Reach) -> Edges:
+def large_clip_unscaled(setting: TrainSetting, limits: SizeLimits) -> Edges:
     # A half-precision norm of a large model is CLIP-HALF-RANGE's concern.
-    models = far.models(reach, CLIPPED, _CLEAN[:2]) if setting.dtype == "float32" else {}
-    return models | far.long_run(reach.steps, CLIPPED, _CLEAN)
+    models = large_cases.models(limits, CLIPPED, _CLEAN[:2]) if setting.dtype == "float32" else {}
+    return models | large_cases.long_run(limits.steps, CLIPPED, _CLEAN)
 
 
 def no_trace(setting: TrainSetting) -> Edges:
@@ -79,12 +79,14 @@ def no_trace(setting: TrainSetting) -> Edges:
     }
 
 
-def far_no_trace(setting: TrainSetting, reach: Reach) -> Edges:
+def large_no_trace(setting: TrainSetting, limits: SizeLimits) -> Edges:
     ending = history(Micro(poison=math.nan, position=-1), replace(OVERFLOW, position=-3), 1)
     streak = TrainCase(replace(SCALED, loss_scale=2.0**22), history(1, replace(OVERFLOW, copies=21), 3))
-    edges = far.models(reach, SCALED, ending) | ({"a long streak": streak} if setting.dtype == "float32" else {})
+    edges = large_cases.models(limits, SCALED, ending) | (
+        {"a long streak": streak} if setting.dtype == "float32" else {}
+    )
     # The bound between two runs grows with each update, so this one is kept short.
-    return edges | far.long_run(140, SCALED, _SKIPS)
+    return edges | large_cases.long_run(140, SCALED, _SKIPS)
 
 
 def overflow_in_window(setting: TrainSetting) -> Edges:
@@ -97,8 +99,8 @@ def overflow_in_window(setting: TrainSetting) -> Edges:
     }
 
 
-def far_overflow_in_window(setting: TrainSetting, reach: Reach) -> Edges:
-    return far.long_run(reach.steps, ACCUMULATING, _SKIPS)
+def large_overflow_in_window(setting: TrainSetting, limits: SizeLimits) -> Edges:
+    return large_cases.long_run(limits.steps, ACCUMULATING, _SKIPS)
 
 
 def skips(setting: TrainSetting) -> Edges:
@@ -111,13 +113,13 @@ def skips(setting: TrainSetting) -> Edges:
 
 
 def counter(setting: TrainSetting) -> Edges:
-    if setting.dtype != "bfloat16" or setting.profile.brief:
+    if setting.dtype != "bfloat16" or setting.profile.quick:
         return skips(setting)
     return skips(setting) | {"more steps than bfloat16 counts": TrainCase(SCALED, (Micro(0.25, copies=260), OVERFLOW))}
 
 
-def far_skips(setting: TrainSetting, reach: Reach) -> Edges:
-    return far.long_run(reach.steps, SCALED, _SKIPS)
+def large_skips(setting: TrainSetting, limits: SizeLimits) -> Edges:
+    return large_cases.long_run(limits.steps, SCALED, _SKIPS)
 
 
 def schedule(setting: TrainSetting) -> Edges:
@@ -127,8 +129,8 @@ def schedule(setting: TrainSetting) -> Edges:
     }
 
 
-def far_schedule(setting: TrainSetting, reach: Reach) -> Edges:
-    return far.long_run(reach.steps, replace(SCALED, rate_factor=far.SLOW_DECAY), _SKIPS)
+def large_schedule(setting: TrainSetting, limits: SizeLimits) -> Edges:
+    return large_cases.long_run(limits.steps, replace(SCALED, rate_factor=large_cases.SLOW_DECAY), _SKIPS)
 
 
 def shared_scaler(setting: TrainSetting) -> Edges:
@@ -158,9 +160,9 @@ def resume(setting: TrainSetting) -> Edges:
     }
 
 
-def far_resume(setting: TrainSetting, reach: Reach) -> Edges:
-    config = replace(MOMENTUM, rate_factor=far.SLOW_DECAY)
-    return far.long_run(270, config, history(Micro(0.5, resume=True), 2, 1))
+def large_resume(setting: TrainSetting, limits: SizeLimits) -> Edges:
+    config = replace(MOMENTUM, rate_factor=large_cases.SLOW_DECAY)
+    return large_cases.long_run(270, config, history(Micro(0.5, resume=True), 2, 1))
 
 
 def absent_batch(setting: TrainSetting) -> Edges:
@@ -184,7 +186,7 @@ def small_updates(setting: TrainSetting, count: int = 24, resume_at: int | None 
 def masters(setting: TrainSetting) -> Edges:
     edges = {"small updates": small_updates(setting), "saved between them": small_updates(setting, 8, resume_at=3)}
     edges["skips between them"] = replace(small_updates(setting), history=(Micro(copies=3), OVERFLOW) * 4)
-    if not setting.profile.brief:
+    if not setting.profile.quick:
         long = small_updates(setting, 800)
         edges["hundreds of tiny updates"] = replace(long, config=replace(long.config, rate=long.config.rate / 40))
     return edges

@@ -21,10 +21,10 @@ from stepspec.conformance.areas.step.edges import (
     SHARED,
 )
 from stepspec.conformance.areas.training import checks, combined
-from stepspec.conformance.areas.training.case import TrainCase, describe, fit
+from stepspec.conformance.areas.training.case import TrainCase
 from stepspec.conformance.areas.training.coverage import covers, lacks_resume
 from stepspec.conformance.areas.training.strategies import over
-from stepspec.conformance.core.rule import Area, Rule, needs
+from stepspec.conformance.core.rule import ALL_DROP_INS, Rule, needs
 from stepspec.reference.formats import DType
 
 _HALVES: tuple[DType, ...] = ("float16", "bfloat16")
@@ -37,7 +37,7 @@ def _needs_report(name: str, feature: str) -> Callable[[TrainingSubject], str | 
     return lambda subject: None if name in subject.reports else f"it reports no {feature}"
 
 
-_RULES = (
+RULES = (
     _StepRule(
         "STEP-UPDATE",
         checks.weights,
@@ -45,7 +45,7 @@ _RULES = (
         over(GROWING, replace(GROWING, accumulate=2), MOMENTUM, ADAMW),
         covers(allowed=("accumulates", "stateful")),
         effort=1.0,
-        far_edges=edges.far_update,
+        large_cases=edges.large_update,
     ),
     _StepRule(
         "STEP-CLIP-UNSCALED",
@@ -54,7 +54,7 @@ _RULES = (
         over(CLIPPED, replace(CLIPPED, accumulate=2)),
         covers("clips", allowed=("accumulates", "stateful")),
         needs("clip_norm", "clipping"),
-        far_edges=edges.far_clip_unscaled,
+        large_cases=edges.large_clip_unscaled,
     ),
     _StepRule(
         "STEP-SKIP-NO-TRACE",
@@ -62,7 +62,7 @@ _RULES = (
         edges.no_trace,
         _overflowing(MOMENTUM, ADAMW),
         covers("overflow", allowed=("stateful", "clips")),
-        far_edges=edges.far_no_trace,
+        large_cases=edges.large_no_trace,
     ),
     _StepRule(
         "STEP-OVERFLOW-IN-WINDOW",
@@ -71,7 +71,7 @@ _RULES = (
         _overflowing(ACCUMULATING),
         covers("overflow", "accumulates"),
         needs("accumulate", "accumulation"),
-        far_edges=edges.far_overflow_in_window,
+        large_cases=edges.large_overflow_in_window,
     ),
     _StepRule(
         "STEP-SKIP-REPORTED",
@@ -80,7 +80,8 @@ _RULES = (
         _overflowing(SCALED, ACCUMULATING),
         _SKIPPING,
         _needs_report("skipped", "skips"),
-        far_edges=edges.far_skips,
+        large_cases=edges.large_skips,
+        no_drop_in=("tensorflow",),
     ),
     _StepRule(
         "STEP-COUNTER",
@@ -89,7 +90,8 @@ _RULES = (
         _overflowing(SCALED, ACCUMULATING),
         _SKIPPING,
         _needs_report("counter", "step count"),
-        far_edges=edges.far_skips,
+        large_cases=edges.large_skips,
+        no_drop_in=("torch", "jax"),
     ),
     _StepRule(
         "STEP-SCHEDULE",
@@ -98,7 +100,7 @@ _RULES = (
         _overflowing(SCHEDULED),
         covers("overflow", "schedule", allowed=("accumulates",)),
         needs("rate_factor", "schedule"),
-        far_edges=edges.far_schedule,
+        large_cases=edges.large_schedule,
     ),
     _StepRule(
         "STEP-SHARED-SCALER",
@@ -107,6 +109,7 @@ _RULES = (
         _overflowing(SHARED),
         covers("overflow", "shared"),
         needs("optimizers", "second optimizer"),
+        no_drop_in=ALL_DROP_INS,
     ),
     _StepRule(
         "STEP-ZERO-RATE",
@@ -123,7 +126,7 @@ _RULES = (
         over(EVERYTHING, MOMENTUM, traits=("resume",)),
         covers("resume", allowed=("accumulates", "stateful", "schedule", "clips", "overflow")),
         lacks_resume,
-        far_edges=edges.far_resume,
+        large_cases=edges.large_resume,
         effort=0.2,
     ),
     _StepRule(
@@ -133,6 +136,7 @@ _RULES = (
         over(SCALED, ACCUMULATING, traits=("absent",)),
         covers("absent", allowed=("accumulates",)),
         lambda subject: None if subject.takes_absent else "it cannot leave a batch out",
+        no_drop_in=ALL_DROP_INS,
     ),
     _StepRule(
         "STEP-MASTER-WEIGHTS",
@@ -145,8 +149,7 @@ _RULES = (
         lambda subject: None if subject.masters else "no float32 master weights",
         dtypes=_HALVES,
         effort=0.2,
+        no_drop_in=ALL_DROP_INS,
     ),
     combined.rule("STEP-COMBINED", edges.COMBINED),
 )
-
-STEP = Area("step", TrainCase, _RULES, describe, lambda subject: subject.train, checks.FACTS, fit)

@@ -7,8 +7,8 @@ from typing import TypeAlias
 import numpy as np
 
 from stepspec.adapters import StepConfig, TrainingSubject
+from stepspec.conformance.core.area import fit_config
 from stepspec.conformance.core.large_cases import Layout
-from stepspec.conformance.core.rule import fit_config
 from stepspec.conformance.core.setting import Setting
 from stepspec.conformance.util.text import config_text, number
 from stepspec.reference.formats import Array, DType

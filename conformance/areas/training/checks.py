@@ -22,7 +22,7 @@ FACTS = (
 
 @dataclass(frozen=True)
 class _Moment:
-    """One micro-batch. `spoilt` says that a NaN has been let through, and the weights not yet reloaded."""
+    """One micro-batch. `overflowed` says that a NaN has been let through, and the weights not yet reloaded."""
 
     setting: TrainSetting
     case: TrainCase
@@ -30,7 +30,7 @@ class _Moment:
     before: Array
     seen: Seen
     expected: Expected
-    spoilt: bool
+    overflowed: bool
 
     def array(self, name: str, observed: Array, centre: Array, slack: Array) -> Iterator[Mismatch]:
         for (at,) in outliers(observed, centre - slack, centre + slack):
@@ -145,7 +145,7 @@ def shared_scaler(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
 
 def _weights(moment: _Moment) -> Iterator[Mismatch]:
     """Each update is taken from the weights that were observed before it, so that rounding does not add up."""
-    if not moment.spoilt:
+    if not moment.overflowed:
         yield from moment.array(
             "weights", moment.seen.weights, moment.before + moment.expected.change, moment.expected.slack
         )
@@ -168,14 +168,14 @@ def _as_in(other: Trace, index: int, moment: _Moment, exactly: bool = False) -> 
 def _follow(
     setting: TrainSetting, case: TrainCase, judge: Callable[[_Moment], Iterator[Mismatch]], may_refuse: bool = False
 ) -> Iterator[Mismatch]:
-    trace, spoilt = observe(setting, case), False
+    trace, overflowed = observe(setting, case), False
     before = np.concatenate([leaf.astype(np.float64) for leaf in case.first_weights(setting.dtype)])
     steps = zip(case.each_batch(), trace.each, expected_steps(setting, case), strict=False)
     for index, (micro, seen, expected) in enumerate(steps):
         if micro.zero_weights:
-            before, spoilt = np.zeros_like(before), False
-        spoilt = spoilt or (micro.poison is not None and setting.subject.variant.overflow == "propagate")
-        if mismatches := list(judge(_Moment(setting, case, index, before, seen, expected, spoilt))):
+            before, overflowed = np.zeros_like(before), False
+        overflowed = overflowed or (micro.poison is not None and setting.subject.variant.overflow == "propagate")
+        if mismatches := list(judge(_Moment(setting, case, index, before, seen, expected, overflowed))):
             yield from mismatches
             return
         before = seen.weights

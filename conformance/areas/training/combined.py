@@ -60,7 +60,7 @@ def _case_with(config: StepConfig, events: Sequence[str]) -> TrainCase:
 def _edges(configs: dict[str, StepConfig], setting: TrainSetting) -> dict[str, TrainCase]:
     """Each event under each config, and each two events under the first. Only those that the subject can take."""
     plans = [(name, events) for name in configs for events in [(), *combinations(_EVENTS, 1)]]
-    if not setting.profile.brief:
+    if not setting.profile.quick:
         plans += [(next(iter(configs)), events) for events in combinations(_EVENTS, 2)]
     cases: dict[TrainCase, str] = {}
     for name, events in plans:

@@ -1,15 +1,15 @@
-"""Large models and long histories, for the far edges of both areas."""
+"""Large models and long histories, for the large cases of both areas."""
 
 from stepspec.adapters import StepConfig
 from stepspec.conformance.areas.training.case import Micro, TrainCase
-from stepspec.conformance.core.large_cases import Reach
+from stepspec.conformance.core.large_cases import SizeLimits
 
-# Float32 holds it exactly, and its powers stay normal over any reach.
+# Float32 holds it exactly, and its powers stay normal over the longest run.
 SLOW_DECAY = 1 - 2.0**-9
 
 
-def models(reach: Reach, config: StepConfig, ending: tuple[Micro, ...]) -> dict[str, TrainCase]:
-    return {name: TrainCase(config, ending, layout=layout) for name, layout in reach.layouts.items()}
+def models(limits: SizeLimits, config: StepConfig, ending: tuple[Micro, ...]) -> dict[str, TrainCase]:
+    return {name: TrainCase(config, ending, layout=layout) for name, layout in limits.layouts.items()}
 
 
 def long_run(steps: int, config: StepConfig, ending: tuple[Micro, ...]) -> dict[str, TrainCase]:

@@ -10,7 +10,7 @@ from stepspec.conformance.areas.training.case import PATTERN, Micro, TrainCase, 
 from stepspec.conformance.core.large_cases import Layout
 from stepspec.conformance.core.literals import LONGEST_LITERAL, array_literal, list_literal, split_source, with_element
 from stepspec.conformance.core.setting import LibraryRaised, expect_type
-from stepspec.conformance.core.trace_cache import recalled
+from stepspec.conformance.core.trace_cache import cached_trace
 from stepspec.conformance.util.errors import AdapterError
 from stepspec.reference.clipping import dense
 from stepspec.reference.formats import Array
@@ -33,7 +33,7 @@ class Trace:
 
 def observe(setting: TrainSetting, case: TrainCase) -> Trace:
     # A large model is seldom run twice, and its trace is large too.
-    return recalled(_run, setting, case) if case.layout == Layout() else _run(setting, case)
+    return cached_trace(_run, setting, case) if case.layout == Layout() else _run(setting, case)
 
 
 def _run(setting: TrainSetting, case: TrainCase) -> Trace:

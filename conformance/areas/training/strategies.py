@@ -28,10 +28,10 @@ def _cases(
     history[-1] = replace(history[-1], copies=count - len(history) + 1)
     if "overflow" in traits:
         # The last window stays clean, to show what the overflows left behind.
-        spoilt = draw(st.sets(st.integers(0, count - config.accumulate - 1), min_size=1, max_size=2))
-        for index in spoilt:
+        overflowed = draw(st.sets(st.integers(0, count - config.accumulate - 1), min_size=1, max_size=2))
+        for index in overflowed:
             history[index] = draw(_POISONED)
-        after = (max(spoilt) // config.accumulate + 1) * config.accumulate
+        after = (max(overflowed) // config.accumulate + 1) * config.accumulate
         history[after] = replace(history[after], zero_weights=True)
     for flag in (flag for flag in ("resume", "interlude", "absent") if flag in traits):
         index = draw(st.integers(0 if flag == "absent" else 1, count - 1))

@@ -14,7 +14,7 @@ from typing import Any
 
 from stepspec.adapters import Sparse
 from stepspec.conformance.core.literals import list_literal
-from stepspec.conformance.util.errors import is_the_suite
+from stepspec.conformance.util.errors import is_suite_module
 
 
 class NoSourceError(Exception):
@@ -76,7 +76,7 @@ class Extractor:
         alias = next(alias for alias in statement.names if _bound_name(alias) == name)
         if isinstance(statement, ast.Import):
             self.imports.add(ast.unparse(ast.Import([alias])))
-        elif not is_the_suite(statement.module or "") and statement.level == 0:
+        elif not is_suite_module(statement.module or "") and statement.level == 0:
             self.imports.add(ast.unparse(ast.ImportFrom(statement.module, [alias], 0)))
         elif isinstance(getattr(module, name), ModuleType | str | int | float | tuple):
             self._define(sys.modules[statement.module or ""], alias.name)

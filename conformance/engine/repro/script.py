@@ -7,7 +7,8 @@ import textwrap
 from functools import partial
 from typing import Any
 
-from stepspec.adapters import Batch, MicroBatch, Sparse, functions
+import stepspec.adapters as adapters
+from stepspec.adapters import functions
 from stepspec.conformance.areas.catalog import area_of, statement_of
 from stepspec.conformance.core.mismatch import Mismatch
 from stepspec.conformance.core.results import Key
@@ -25,26 +26,26 @@ def repro_script(key: Key, setting: Setting[Any], case: Any, mismatch: Mismatch)
 
 
 def _assemble(key: Key, setting: Setting[Any], config: Any, mismatch: Mismatch) -> str:
-    subject, body = setting.subject, "\n".join(mismatch.script())
-    entry = area_of(key.rule).entry(subject)
+    subject, case_source = setting.subject, "\n".join(mismatch.script())
+    area = area_of(key.rule)
+    entry = area.entry(subject)
     function = entry.func if isinstance(entry, partial) else entry
     built_in = _is_built_in(entry)
-
-    # Where the adapter runs the whole loop itself, only it knows which methods it calls.
-    drives_methods = subject.area in ("loss-scale", "schedule")
+    unused_methods = {name for name in area.optional_methods if f".{name}(" not in case_source}
 
     def simplify(statement: Any) -> Any:
-        statement = Undecorate(body if drives_methods else None).visit(statement)
+        statement = Undecorate(unused_methods).visit(statement)
         return ast.fix_missing_locations(Specialise(config, key.mode).visit(statement) if built_in else statement)
 
     extractor = Extractor(simplify)
     bound = extractor.bound_arguments(entry) if isinstance(entry, partial) else []
-    body = body.replace(
+    body = case_source.replace(
         "SUBJECT(", f"{extractor.expression(function)}({''.join(f'{argument}, ' for argument in bound)}"
     )
-    for record in (Batch, MicroBatch, Sparse):
-        if re.search(rf"\b{record.__name__}\(", body):
-            extractor.expression(record)
+    # The records that the case is written with, such as Batch.
+    for name in adapters.__all__:
+        if re.search(rf"(?<![\w.]){name}\(", case_source):
+            extractor.expression(getattr(adapters, name))
     if not built_in:
         body = f"config = {extractor.expression(config)}\nmode = {key.mode!r}\n{body}"
     if mismatch.assertion:

@@ -6,14 +6,13 @@ from typing import Any
 from stepspec.conformance.core.literals import list_literal
 
 _CASE_NAMES = ("config", "mode")
-_OPTIONAL_METHODS = ("save", "load", "load_at", "seek", "unscale")
 
 
 class Undecorate(ast.NodeTransformer):
-    """Drops what does not run: docstrings, annotations, `@reuse`, and optional methods that `body` never calls."""
+    """Drops what does not run: docstrings, annotations, `@reuse`, and `unused` methods that no other method calls."""
 
-    def __init__(self, body: str | None):
-        self.unused = {name for name in _OPTIONAL_METHODS if body is not None and f".{name}(" not in body}
+    def __init__(self, unused: set[str]):
+        self.unused = unused
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
         called = {part.attr for part in ast.walk(node) if isinstance(part, ast.Attribute) and _on_self(part)}

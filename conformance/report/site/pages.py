@@ -10,7 +10,7 @@ import jinja2
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from stepspec.conformance.areas.catalog import AREAS, RULES, statement_of
+from stepspec.conformance.areas.catalog import AREAS, RULES, SPEC_PAGES, statement_of
 from stepspec.conformance.core.results import acceptable_text, observed_text
 from stepspec.conformance.core.spec import SPEC_VERSION, prose
 from stepspec.conformance.report import json_report, status, timings
@@ -50,7 +50,7 @@ def site_files(entries: Sequence[Entry], benchmarks: Sequence[Measurement] = ())
         yield from _badge_files(path.removesuffix(".html"), Badge.of([entry]))
     for rule in dict.fromkeys([*RULES, *by_rule]):
         yield page(links.rule_page(rule), "rule", rule=rule, rows=by_rule.get(rule, []))
-    for area in (*AREAS, "devices"):
+    for area in SPEC_PAGES:
         yield page(f"spec/{area}.html", "spec", area=area, text=prose(area))
     yield from _badge_files("badge", Badge.of(entries))
     yield "report.schema.json", json.dumps(json_report.schema(), indent=1) + "\n"

@@ -5,15 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from stepspec.adapters import ClipVariant, NoiseVariant, ScalerVariant, ScheduleVariant, StepVariant
+from stepspec.conformance.areas.catalog import AREAS
 from stepspec.conformance.core.results import Failure, Result
 from stepspec.conformance.report.gather import Entry
 from stepspec.conformance.report.status import Status, gravest, status_of
-
-_REFERENCE: dict[str, Any] = {
-    "clipping": ClipVariant(), "loss-scale": ScalerVariant(), "schedule": ScheduleVariant(),
-    "noise-scale": NoiseVariant(), "accumulation": StepVariant(), "step": StepVariant(),
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -84,7 +79,7 @@ def grouped_by(rows: Iterable[Row], field: str) -> dict[str, list[Row]]:
 
 
 def variant_table(entries: Sequence[Entry], area: str) -> VariantTable:
-    reference = asdict(_REFERENCE[area])
+    reference = asdict(AREAS[area].reference_variant)
     rows: dict[tuple[int, str], tuple[Entry, list[str], dict[str, Any]]] = {}
     for entry in entries:
         for subject in (subject for subject in entry.subjects.values() if subject.area == area):

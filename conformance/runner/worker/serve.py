@@ -15,11 +15,11 @@ from stepspec.conformance.areas.catalog import AREAS
 from stepspec.conformance.core.profiles import PROFILES
 from stepspec.conformance.core.results import Key, Result
 from stepspec.conformance.core.setting import Setting, Traces, absent_api
-from stepspec.conformance.engine.judge import Judge, bare_result
-from stepspec.conformance.runner.memory import be_first_to_go
-from stepspec.conformance.runner.messages import Assignment, Description, Question
+from stepspec.conformance.engine.judge import Judge, make_result
+from stepspec.conformance.runner.memory import raise_oom_score
+from stepspec.conformance.runner.messages import CompareRequest, Description, WorkerConfig
 from stepspec.conformance.runner.worker.loading import describe, import_plugins, load_subjects, require_device
-from stepspec.conformance.tools.compare.departure import answer
+from stepspec.conformance.tools.compare.departure import compare_subject
 from stepspec.conformance.tools.doctor.examine import examine
 from stepspec.conformance.util.codec import decode, encode
 from stepspec.conformance.util.errors import UsageError, one_line
@@ -30,19 +30,19 @@ def main() -> None:
     requests, replies = os.fdopen(os.dup(0), encoding="utf-8"), os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    be_first_to_go()
+    raise_oom_score()
     if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
         threading.Thread(target=_leave_with_the_parent, args=(os.getppid(),), daemon=True).start()
-    assignment = decode(Assignment, json.loads(requests.readline()))
+    config = decode(WorkerConfig, json.loads(requests.readline()))
     try:
-        import_plugins(assignment.imports)
-        subjects = load_subjects(assignment.target)
-        require_device(assignment.target, subjects, assignment.device)
+        import_plugins(config.imports)
+        subjects = load_subjects(config.target)
+        require_device(config.target, subjects, config.device)
     except UsageError as error:
         return _send(replies, "usage", str(error))
     except Exception as error:
         return _send(replies, "description", Description((), {}, one_line(error)))
-    description = describe(assignment.target, subjects, assignment.device)
+    description = describe(config.target, subjects, config.device)
     _send(replies, "description", description)
     by_name = {subject.name: subject for subject in subjects}
     traces: Traces = {}
@@ -52,20 +52,20 @@ def main() -> None:
         if task == "judge":
             key = decode(Key, payload)
             announce = partial(_send, replies, "case", defaults=False)
-            reply: object = judge_key(assignment, description, by_name[key.subject], key, announce, traces)
+            reply: object = judge_key(config, description, by_name[key.subject], key, announce, traces)
         elif task == "examine":
-            reply = examine(by_name[payload], assignment.device)
+            reply = examine(by_name[payload], config.device)
         else:
-            question = decode(Question, payload)
-            subject = by_name[question.subject]
-            reply = answer(subject, decode(AREAS[subject.area].case_type, question.case), assignment.device)
+            request = decode(CompareRequest, payload)
+            subject = by_name[request.subject]
+            reply = compare_subject(subject, decode(AREAS[subject.area].case_type, request.case), config.device)
         _send(replies, "reply", reply)
         gc.collect()
     return None
 
 
 def judge_key(
-    assignment: Assignment,
+    config: WorkerConfig,
     description: Description,
     subject: Subject,
     key: Key,
@@ -74,12 +74,12 @@ def judge_key(
 ) -> Result:
     """`traces` carries the subjects' runs from one result to the next."""
     if reason := absent_api(subject):
-        return bare_result(assignment.target.name, key, "unsupported", reason=reason)
+        return make_result(config.target.name, key, "unsupported", reason=reason)
     mode = next(mode for mode in subject.modes if mode.name == key.mode)
-    profile, traces = PROFILES[assignment.profile], {} if traces is None else traces
-    setting = Setting(subject, key.dtype, mode, profile, assignment.device, imports=assignment.imports, traces=traces)
-    on_file = assignment.on_file(key, description)
-    result = Judge(assignment.target.name, key, setting, on_file, assignment.seed, announce, assignment.seeds).result()
+    profile, traces = PROFILES[config.profile], {} if traces is None else traces
+    setting = Setting(subject, key.dtype, mode, profile, config.device, imports=config.imports, traces=traces)
+    known_entries = config.entries_for(key, description)
+    result = Judge(config.target.name, key, setting, known_entries, config.seed, announce, config.seeds).result()
     if result.fallback:
         # The next rule must hear that warning for itself.
         traces.clear()

@@ -90,11 +90,11 @@ class _Outcome:
 
     @staticmethod
     def of(setting: Setting[Any], rule: Rule[Any, Any], case: Any) -> "_Outcome":
-        watched, mismatches, unsupported = replace(setting, witness=[]), [], None
+        watched, mismatches, unsupported = replace(setting, outputs=[]), [], None
         try:
             mismatches = list(rule.check(watched, case))
         except Unsupported as error:
             unsupported = str(error) or "no reason given"
-        seen = watched.witness or []
+        seen = watched.outputs or []
         returned = [getattr(item, "values", item).tobytes() for item in seen if not isinstance(item, Exception)]
         return _Outcome(mismatches, returned, [item for item in seen if isinstance(item, Exception)], unsupported)

@@ -1,0 +1,37 @@
+"""The accumulation area, as the catalog lists it."""
+
+from functools import partial
+
+from stepspec.adapters import AccumulationSubject, TrainingSubject
+from stepspec.adapters.builtin import has_own_loop
+from stepspec.conformance.areas.accumulation.rules import RULES
+from stepspec.conformance.areas.training.case import TrainCase, describe, fit
+from stepspec.conformance.areas.training.checks import FACTS
+from stepspec.conformance.areas.training.vectors import TrainingVector, vectors
+from stepspec.conformance.core.area import Area, VariantSearch
+from stepspec.conformance.core.rule import ALL_DROP_INS
+from stepspec.reference.formats import DTYPES
+
+AREA = Area[TrainingSubject, TrainCase](
+    subject_type=AccumulationSubject,
+    case_type=TrainCase,
+    rules=RULES,
+    describe=describe,
+    entry=lambda subject: subject.train,
+    facts=FACTS,
+    # A fault in a loop harms every update of an ordinary run.
+    priority=0,
+    vector_type=TrainingVector,
+    vectors=partial(vectors, dtypes=DTYPES[:3]),
+    fit=fit,
+    variant_search=VariantSearch(
+        {
+            "ACC-BIG-BATCH": [("reduction",)],
+            "ACC-SHORT-WINDOW": [("short_window",)],
+            "ACC-NONFINITE": [("overflow",)],
+            "ACC-SCHEDULE-ONCE": [("schedule_clock",)],
+        }
+    ),
+    drop_ins=dict.fromkeys(ALL_DROP_INS, "NoiseScaleMeter"),
+    has_drop_in=has_own_loop,
+)

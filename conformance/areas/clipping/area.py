@@ -1,0 +1,33 @@
+"""The clipping area, as the catalog lists it."""
+
+from stepspec.adapters import ClippingSubject
+from stepspec.conformance.areas.clipping.case import ClipCase, describe, fit
+from stepspec.conformance.areas.clipping.expected import FACTS
+from stepspec.conformance.areas.clipping.rules import RULES
+from stepspec.conformance.areas.clipping.vectors import ClipVector, vectors
+from stepspec.conformance.core.area import Area, VariantSearch
+
+_EPSILONS = (0.0, 1e-6, 1e-5, 1e-7, 1e-8, 1e-12)
+
+AREA = Area(
+    subject_type=ClippingSubject,
+    case_type=ClipCase,
+    rules=RULES,
+    describe=describe,
+    entry=lambda subject: subject.clip,
+    facts=FACTS,
+    priority=3,
+    vector_type=ClipVector,
+    vectors=vectors,
+    fit=fit,
+    variant_search=VariantSearch(
+        {
+            "CLIP-RESULT": [("kind", "unit_axis"), ("eps",), ("norm_floor",)],
+            "CLIP-ZERO-THRESHOLD": [("zero_threshold",)],
+            "CLIP-NONFINITE": [("nonfinite",)],
+        },
+        {"eps": _EPSILONS, "norm_floor": _EPSILONS},
+    ),
+    drop_ins={"torch": "clip_grad_norm_", "jax": "clip_by_global_norm", "tensorflow": "clip_by_global_norm"},
+    has_drop_in=lambda subject: subject.kind == "global-norm",
+)

@@ -1,0 +1,30 @@
+"""The noise-scale area, as the catalog lists it."""
+
+from stepspec.adapters import NoiseScaleSubject
+from stepspec.conformance.areas.noise_scale.case import NoiseCase, describe, fit
+from stepspec.conformance.areas.noise_scale.checks import FACTS
+from stepspec.conformance.areas.noise_scale.rules import RULES
+from stepspec.conformance.areas.noise_scale.vectors import NoiseVector, vectors
+from stepspec.conformance.core.area import Area, VariantSearch
+from stepspec.conformance.core.rule import ALL_DROP_INS
+
+AREA = Area(
+    subject_type=NoiseScaleSubject,
+    case_type=NoiseCase,
+    rules=RULES,
+    describe=describe,
+    entry=lambda subject: subject.measure,
+    facts=FACTS,
+    priority=4,
+    vector_type=NoiseVector,
+    vectors=vectors,
+    fit=fit,
+    variant_search=VariantSearch(
+        {
+            "NOISE-GROUP-SIZES": [("estimator",)],
+            "NOISE-SMOOTHING": [("smoothing_start", "smoothing_clock")],
+            "NOISE-SINGLE-GROUP": [("after_single",)],
+        }
+    ),
+    drop_ins=dict.fromkeys(ALL_DROP_INS, "NoiseScaleMeter"),
+)

@@ -1,0 +1,33 @@
+"""The schedule area, as the catalog lists it."""
+
+from stepspec.adapters import ScheduleSubject
+from stepspec.conformance.areas.schedule.case import ScheduleCase, describe, fit
+from stepspec.conformance.areas.schedule.checks import FACTS
+from stepspec.conformance.areas.schedule.compare import compare
+from stepspec.conformance.areas.schedule.plot import plot
+from stepspec.conformance.areas.schedule.rules import RULES
+from stepspec.conformance.areas.schedule.variant_search import VARIANT_SEARCH
+from stepspec.conformance.areas.schedule.vectors import ScheduleVector, vectors
+from stepspec.conformance.core.area import Area
+
+_DROP_IN_SHAPES = ("constant", "cosine", "linear", "polynomial", "one-minus-sqrt")
+
+AREA = Area(
+    subject_type=ScheduleSubject,
+    case_type=ScheduleCase,
+    rules=RULES,
+    describe=describe,
+    entry=lambda subject: subject.build,
+    facts=FACTS,
+    priority=2,
+    vector_type=ScheduleVector,
+    vectors=vectors,
+    fit=fit,
+    optional_methods=("save", "load", "load_at", "seek"),
+    plot=plot,
+    variant_search=VARIANT_SEARCH,
+    drop_ins={"torch": "WarmupDecayLR", "jax": "warmup_decay", "tensorflow": "WarmupDecay"},
+    has_drop_in=lambda subject: subject.shape in _DROP_IN_SHAPES,
+    compare=compare,
+    compare_dtypes=("float64", "float32"),
+)

@@ -1,0 +1,44 @@
+"""The conventions that `stepspec doctor` tries for a schedule."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from stepspec.adapters import ScheduleSubject
+from stepspec.conformance.core.area import VariantSearch
+
+_WARMUP = ("warmup_offset", "warmup_extra", "warmup_curve")
+_DECAY = ("shape", "decay_offset", "decay_extra", "decay_clock")
+# A schedule that computes in float32, and is declared as float64, can fail any rule by its rounding.
+_PRECISION = ("dtypes",)
+
+
+def _redeclare(subject: ScheduleSubject, **changes: Any) -> ScheduleSubject:
+    if "shape" in changes:
+        # The adapter may read the shape from its config, and must go on building the curve that it did.
+        changes["build"] = lambda config, *rest: subject.build(replace(config, shape=subject.shape), *rest)
+    return replace(subject, **changes)
+
+
+def _explain(subject: ScheduleSubject, changes: Mapping[str, Any]) -> str | None:
+    if not {"warmup_offset", "decay_offset"} & set(changes):
+        return None
+    variant = subject.variant
+    phases = {(variant.warmup_offset, variant.warmup_extra)} if "warmup" in subject.domain.free else set()
+    phases |= {(variant.decay_offset, variant.decay_extra)} if subject.shape != "constant" else set()
+    if phases == {(1, 0)}:
+        return "it counts steps from 1"
+    return "it runs an update late" if phases == {(-1, 0)} else None
+
+
+VARIANT_SEARCH = VariantSearch(
+    {
+        "SCHED-VALUE": [_WARMUP, _DECAY, _PRECISION],
+        "SCHED-PAST-END": [("after_end",), _PRECISION],
+        "SCHED-ZERO-PEAK": [("zero_peak",), _PRECISION],
+        "SCHED-GROUPS": [("group_end",), _PRECISION],
+    },
+    {"shape": ("cosine", "linear", "one-minus-sqrt", "polynomial", "constant"), "dtypes": [("float32",)]},
+    _redeclare,
+    _explain,
+)

@@ -1,0 +1,99 @@
+"""All that the layers above need to know of an area. None of them has a table keyed by area."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Generic
+
+from stepspec.conformance.core.comparison import Comparer
+from stepspec.conformance.core.mismatch import Facts
+from stepspec.conformance.core.results import Plot
+from stepspec.conformance.core.rule import Case, Rule
+from stepspec.conformance.core.setting import Setting, SubjectKind
+from stepspec.reference.formats import DType
+
+
+def fit_config(setting: Setting[Any], case: Any) -> Any:
+    """The case with its config moved into the subject's domain, or None if there is no such config."""
+    config = setting.subject.domain.fit(case.config)
+    return None if config is None else replace(case, config=config)
+
+
+@dataclass(frozen=True)
+class VariantSearch:
+    """How `stepspec doctor` looks for a declaration under which a failing subject passes.
+
+    Args:
+        rules: The rules that tell declarations apart, in the order to try them. Each has groups of fields, of the
+            subject or its variant, and the fields of a group are varied together.
+        values: The values to try for a field that is no `Literal`, or not all of whose choices are wanted.
+        redeclare: A copy of the subject with other values for its own fields.
+        explain: Says in words what the changes mean, given the changed subject, or gives None.
+    """
+
+    rules: Mapping[str, Sequence[tuple[str, ...]]] = field(default_factory=dict)
+    values: Mapping[str, Sequence[object]] = field(default_factory=dict)
+    redeclare: Callable[..., Any] = replace
+    explain: Callable[[Any, Mapping[str, Any]], str | None] = lambda subject, changes: None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Area(Generic[SubjectKind, Case]):
+    """An area of the specification, as the `area.py` in its folder defines it.
+
+    Args:
+        subject_type: The kind of subject that it judges, which gives the area its name.
+        case_type: A frozen dataclass of plain data, with a `config`. Reports and known failures store it.
+        rules: In the specification's order. The first is the main rule, which covers ordinary input.
+        describe: A case as lines of text.
+        entry: The adapter's function or class, which a repro script calls.
+        facts: The names that a known failure's region may use.
+        priority: Among findings that are equally harmful, those of the lower number are listed first.
+        vector_type: The record that `stepspec vectors` writes for each edge case.
+        vectors: Makes those records, given this area.
+        fit: The nearest case that the subject can take, or None.
+        optional_methods: Methods of the adapter's object that a repro script leaves out unless its case calls them.
+        plot: Runs a failing case again for a chart, given the rule's id and the failure's facts.
+        variant_search: For `stepspec doctor`.
+        drop_ins: By framework, the name in `stepspec.safe` that can replace a subject.
+        has_drop_in: Whether that drop-in does this subject's job.
+        compare: For `stepspec compare`, if the area has that command.
+        compare_dtypes: The dtypes that `compare` prefers, in order.
+    """
+
+    subject_type: type[SubjectKind]
+    case_type: type[Case]
+    rules: tuple[Rule[SubjectKind, Case], ...]
+    describe: Callable[[Case], list[str]]
+    entry: Callable[[SubjectKind], Callable[..., Any]]
+    facts: tuple[str, ...]
+    priority: int
+    vector_type: type
+    vectors: Callable[["Area[Any, Any]"], Iterable[Any]]
+    fit: Callable[[Setting[SubjectKind], Case], Case | None] = fit_config
+    optional_methods: tuple[str, ...] = ()
+    plot: Callable[[Setting[SubjectKind], Case, str, Facts], Plot] | None = None
+    variant_search: VariantSearch = field(default_factory=VariantSearch)
+    drop_ins: Mapping[str, str] = field(default_factory=dict)
+    has_drop_in: Callable[[SubjectKind], bool] = lambda subject: True
+    compare: Comparer | None = None
+    compare_dtypes: tuple[DType, ...] = ("float32",)
+
+    @property
+    def name(self) -> str:
+        return self.subject_type.area
+
+    @property
+    def module_name(self) -> str:
+        """Of its folder, and of its module in the reference."""
+        return self.name.replace("-", "_")
+
+    @property
+    def reference_variant(self) -> Any:
+        """The reference's own conventions, which are a subject's default."""
+        variant: Any = next(each for each in fields(self.subject_type) if each.name == "variant")
+        return variant.default_factory()
+
+    def admit(self, rule: Rule[SubjectKind, Case], setting: Setting[SubjectKind], case: Case) -> Case | None:
+        """The case as the subject can take it, if the rule still covers that."""
+        fitted = self.fit(setting, case)
+        return fitted if fitted is not None and rule.covers(setting, fitted) else None

@@ -1,1 +1,0 @@
-"""The named edge cases with their acceptable results, as data that needs no Python."""
