@@ -1,12 +1,104 @@
-"""Adds `tox --library`, which points an environment at another release or a local checkout."""
+"""Makes the libraries' environments from `adapters/builtin.py`, and adds `tox --library`.
+
+Such an environment is named [JOB-]GROUP[-DEVICE], where a group is the targets that are installed together.
+"""
 
 import hashlib
+import os
+import runpy
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tox.config.loader.memory import MemoryLoader
-from tox.config.types import Command
+from tox.config.types import Command, EnvList
 from tox.plugin import impl
+
+builtin_targets = runpy.run_path(str(Path(__file__).with_name("adapters") / "builtin.py"))["builtin_targets"]
+
+FRAMEWORKS = ("jax", "torch", "tensorflow")
+ON_X86_LINUX = 'platform_machine == "x86_64" and sys_platform == "linux"'
+ELSEWHERE = 'platform_machine != "x86_64" or sys_platform != "linux"'
+# What is installed in place of a framework's plain name, by device.
+BUILDS = {
+    "cpu": {"tensorflow": f"tensorflow-cpu; {ON_X86_LINUX}\ntensorflow; {ELSEWHERE}"},
+    "gpu": {"jax": "jax[cuda12]", "tensorflow": "tensorflow[and-cuda]", "paddlepaddle": "paddlepaddle-gpu>=3.3"},
+    "tpu": {"jax": "jax[tpu]", "tensorflow": "tensorflow-tpu"},
+}
+
+
+def target_groups() -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for name, entry in builtin_targets().items():
+        for group in entry.tox or (name,):
+            groups.setdefault(group, []).append(name)
+    return groups
+
+
+GROUPS = target_groups()
+# Between them, these run every target. The others are parts of one of these.
+COVERING_GROUPS = [group for group, own in GROUPS.items() if not any(set(own) < set(all_) for all_ in GROUPS.values())]
+
+
+@dataclass(frozen=True)
+class Job:
+    """`command` may use {targets}, {device} and {name}. The arguments after -- are added to it."""
+
+    description: str
+    command: str
+    deps: tuple[str, ...] = ()
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+LIBRARY_TESTS = "pytest -m target tests/adapters tests/safe"
+TEST_TOOLS = ("pytest", "jsonschema")
+JOBS = {
+    "run": Job("hold them to the rules", "stepspec run {targets} --strict --json reports/{name}.json"),
+    "tests": Job(
+        "test the findings in the quick profile, with a sample of the repro scripts", LIBRARY_TESTS, TEST_TOOLS
+    ),
+    "full": Job(
+        "the same tests in the default profile, with no sampling",
+        LIBRARY_TESTS,
+        TEST_TOOLS,
+        {"STEPSPEC_PROFILE": "default"},
+    ),
+    "patched": Job("faults planted in them must be new failures", "pytest tests/patched/test_faults.py", ("pytest",)),
+    "bench": Job(
+        "time the hot paths", "pytest benchmarks --device {device} --report reports/{name}.json", ("pytest-benchmark",)
+    ),
+}
+# Without --strict, since most known failures were confirmed on CPUs alone.
+RUN_ON_A_DEVICE = "stepspec run {targets} --device {device} --json reports/{name}.json"
+# The tests of the drop-ins run examples/float16, which needs these.
+EXAMPLE_DEPS = dict.fromkeys(("jax", "torch"), ("matplotlib", "scikit-learn"))
+
+
+def library_environments() -> dict[str, tuple[str, str, str]]:
+    """By name: the job, the group and the device."""
+    found = []
+    for group in GROUPS:
+        devices = ["cpu", "gpu", *(["tpu"] if group in BUILDS["tpu"] else [])]
+        found += [("run", group, device) for device in devices]
+        found += [(job, group, "cpu") for job in ("tests", "full", "patched")]
+        found += [("bench", group, device) for device in devices if group in FRAMEWORKS]
+    return {"-".join(parts).removeprefix("run-").removesuffix("-cpu"): parts for parts in found}
+
+
+ENVIRONMENTS = library_environments()
+
+
+@impl
+def tox_extend_envs() -> list[str]:
+    return list(ENVIRONMENTS)
+
+
+@impl
+def tox_add_core_config(core_conf: Any) -> None:
+    tests = [f"tests-{group}" for group in COVERING_GROUPS]
+    core_conf.loaders.insert(0, MemoryLoader(env_list=EnvList([*tests, "tests"])))
 
 
 @impl
@@ -23,12 +115,55 @@ def tox_add_option(parser: Any) -> None:
 
 @impl
 def tox_add_env_config(env_conf: Any, state: Any) -> None:
+    if env_conf.name in ENVIRONMENTS:
+        arguments = state.conf.pos_args(state.conf.core["tox_root"]) or ()
+        env_conf.loaders.insert(0, MemoryLoader(**library_config(env_conf.name, arguments)))
+    if state.conf.options.library and not env_conf.name.startswith("."):
+        install_over_the_pins(env_conf, state)
+
+
+def library_config(name: str, arguments: Sequence[str]) -> dict[str, Any]:
+    job_name, group, device = ENVIRONMENTS[name]
+    job, targets = JOBS[job_name], " ".join(GROUPS[group])
+    deps, without_deps = requirements(group, device)
+    if job.command == LIBRARY_TESTS:
+        deps += EXAMPLE_DEPS.get(group, ())
+    template = RUN_ON_A_DEVICE if job_name == "run" and device != "cpu" else job.command
+    # The arguments may pick among the targets. With none named, a run takes all that are installed.
+    named = "" if group in FRAMEWORKS or (arguments and arguments[0] in GROUPS[group]) else targets
+    commands = [[*template.format(targets=named, device=device, name=name).split(), *arguments]]
+    if without_deps:
+        constraints = os.environ.get("STEPSPEC_CONSTRAINTS", "constraints.txt")
+        commands.insert(0, ["python", "-m", "pip", "install", "--quiet", "--no-deps", "-c", constraints, *without_deps])
+    # DeepSpeed is published as source, and would compile its kernels.
+    variables = {"STEPSPEC_TARGETS": targets, "DS_BUILD_OPS": "0", **job.environment}
+    return {
+        "description": f"{targets} on a {device.upper()}: {job.description}",
+        "labels": {job_name} if group in COVERING_GROUPS and device == "cpu" else set(),
+        "deps": "\n".join([*deps, *job.deps]),
+        "set_env": variables | ({"KERAS_BACKEND": group} if group in FRAMEWORKS else {}),
+        "commands": list(map(Command, commands)),
+    }
+
+
+def requirements(group: str, device: str) -> tuple[list[str], list[str]]:
+    """Those to install with their dependencies, and those to install without."""
+    # In a framework's group, Keras runs on that framework.
+    entries = builtin_targets(group if group in FRAMEWORKS else None)
+    usual, without_deps = [], []
+    for entry in (entries[name] for name in GROUPS[group]):
+        shares = entry.no_deps_when_shared and len(GROUPS[group]) > 1
+        (without_deps if shares else usual).extend(shlex.split(entry.install))
+        # The framework is named, so that its build for this device is the one installed.
+        usual += [*entry.tox_requirements, *(module for module in entry.modules if module in FRAMEWORKS)]
+    return [BUILDS[device].get(each, each) for each in dict.fromkeys(usual)], without_deps
+
+
+def install_over_the_pins(env_conf: Any, state: Any) -> None:
     libraries = [
         str(Path(entry).resolve()) if "/" in entry and Path(entry).exists() else entry
         for entry in state.conf.options.library
     ]
-    if not libraries or env_conf.name.startswith("."):
-        return
     # A folder of its own, so that the next run without the option still has the pinned releases.
     digest = hashlib.sha256(" ".join(libraries).encode()).hexdigest()[:8]
     folder = state.conf.core["work_dir"] / f"{env_conf.name}-{digest}"

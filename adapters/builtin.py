@@ -25,6 +25,7 @@ class Builtin:
         environment: Variables that are set before a worker imports the library.
         own_loop: Its users write the training loop, and so can put a drop-in into it. A trainer's users cannot.
         tox: The tox environments that run it. By default it has one of its own name.
+        tox_requirements: What else those environments install.
         no_deps_when_shared: In an environment with other targets, tox installs it without its dependencies.
         backend_variable: The variable that picks its backend. Each mode's name then starts with the backend's.
         drop_in: Given the usual drop-in for a failure and the rule's id, the one that suits this library, or None.
@@ -37,6 +38,7 @@ class Builtin:
     environment: dict[str, str] = field(default_factory=dict, hash=False)
     own_loop: bool = False
     tox: tuple[str, ...] = ()
+    tox_requirements: tuple[str, ...] = ()
     no_deps_when_shared: bool = False
     backend_variable: str | None = None
     drop_in: Callable[[str, str], str | None] = lambda usual, rule: usual
@@ -79,7 +81,8 @@ def builtin_targets(backend: str | None = None) -> dict[str, Builtin]:
             backend_variable="KERAS_BACKEND",
             drop_in=_keras_drop_in,
         ),
-        "paddle": Builtin("paddle.target", ("paddle",), "paddlepaddle"),
+        # Its GradScaler raises on every overflow under NumPy 2.4.
+        "paddle": Builtin("paddle.target", ("paddle",), "paddlepaddle", tox_requirements=("numpy<2.4",)),
         "lightning": Builtin(
             "lightning.target", (lightning, "torch"), lightning.replace("_", "-"), tox=("lightning", "trainers")
         ),

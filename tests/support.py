@@ -13,10 +13,14 @@ from stepspec.conformance.core.profiles import PROFILES
 from stepspec.conformance.core.results import Key
 from stepspec.conformance.core.setting import Setting
 from stepspec.conformance.engine.judge import Judge
+from stepspec.conformance.runner.targets import named_targets
 
 TESTS = Path(__file__).parent
 PROPERTY = settings(derandomize=True, database=None, deadline=None, max_examples=150)
-PROFILE = os.environ.get("STEPSPEC_PROFILE", "default")
+PROFILE = os.environ.get("STEPSPEC_PROFILE", "quick")
+TARGETS = os.environ.get("STEPSPEC_TARGETS", "").split() or [
+    name for name, target in named_targets().items() if target.built_in and target.missing_module() is None
+]
 SEEDS = range(10)
 
 # Runs a script where importing stepspec fails.

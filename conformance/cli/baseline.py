@@ -32,7 +32,7 @@ from stepspec.conformance.runner import targets
 from stepspec.conformance.runner.run import DEFAULT_SEED, DEFAULT_TIMEOUT, Options
 from stepspec.conformance.runner.selection import Selection
 from stepspec.conformance.util import files
-from stepspec.conformance.util.codec import decode
+from stepspec.conformance.util.serialization import decode
 
 if TYPE_CHECKING:
     from stepspec.conformance.known_failures.update import Draft

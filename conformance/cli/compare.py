@@ -21,8 +21,8 @@ from stepspec.conformance.runner.messages import CompareRequest, SubjectInfo
 from stepspec.conformance.runner.process import Worker, WorkerLost
 from stepspec.conformance.runner.run import Options, Run
 from stepspec.conformance.runner.selection import Selection
-from stepspec.conformance.util.codec import decode, encode
 from stepspec.conformance.util.errors import UsageError, choose
+from stepspec.conformance.util.serialization import decode, encode
 from stepspec.reference.loss_scale import initial_state
 from stepspec.reference.parameters import ScalerConfig, ScheduleConfig, Shape
 

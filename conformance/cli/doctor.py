@@ -12,7 +12,7 @@ from stepspec.conformance.runner.process import Worker, WorkerLost
 from stepspec.conformance.runner.run import Options, Run
 from stepspec.conformance.runner.selection import Selection
 from stepspec.conformance.tools.doctor.examine import Finding
-from stepspec.conformance.util.codec import decode
+from stepspec.conformance.util.serialization import decode
 
 _STYLES = {"ok": "green", "mend": "bold red", "note": "yellow"}
 

@@ -11,8 +11,8 @@ from stepspec.conformance.areas.catalog import AREAS
 from stepspec.conformance.cli.options import Areas, Output
 from stepspec.conformance.tools import vectors as vector_files
 from stepspec.conformance.util import files
-from stepspec.conformance.util.codec import encode
 from stepspec.conformance.util.errors import choose
+from stepspec.conformance.util.serialization import encode
 
 
 def vectors(area: Areas = None, output: Output = None) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import Field, dataclass, fields, replace
 from typing import Annotated, Any, TypeAlias
 
+import msgspec
 import numpy as np
 
 from stepspec.adapters import EAGER, Domain, Subject
@@ -14,7 +15,7 @@ from stepspec.conformance.core.setting import Setting
 from stepspec.conformance.core.spec import Level, statements
 from stepspec.reference.formats import Array, DType
 
-Bits: TypeAlias = Annotated[str, "Bits", "^[0-9a-f]{16}$"]
+Bits: TypeAlias = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$")]
 Bounds: TypeAlias = tuple[Bits, Bits]
 Config: TypeAlias = dict[str, Any]
 

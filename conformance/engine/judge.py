@@ -15,8 +15,8 @@ from stepspec.conformance.engine.fallback import fallbacks_noted
 from stepspec.conformance.engine.repro.script import repro_script
 from stepspec.conformance.engine.search import search
 from stepspec.conformance.known_failures.baseline import KnownFailure, Occurrence, first_match
-from stepspec.conformance.util.codec import encode
 from stepspec.conformance.util.errors import AdapterError, one_line
+from stepspec.conformance.util.serialization import encode
 
 
 def make_result(target: str, key: Key, verdict: Verdict, **details: Any) -> Result:

@@ -1,12 +1,12 @@
 """Hypothesis, made repeatable and budgeted in calls. Nothing else in the suite runs it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
 import hypothesis
-from hypothesis.internal.conjecture import providers
 from hypothesis.strategies import SearchStrategy
+
+from stepspec.conformance.engine.hypothesis_constants import without_local_constants
 
 Case = TypeVar("Case")
 
@@ -58,7 +58,7 @@ def search(
         if verdicts[key]:
             raise _Counterexample
 
-    with _without_local_constants():
+    with without_local_constants():
         try:
             explore()
         except _Counterexample:
@@ -66,17 +66,3 @@ def search(
         except _Stop as stop:
             if stop.__cause__ is not None:
                 raise stop.__cause__ from stop.__cause__.__cause__
-
-
-@contextmanager
-def _without_local_constants() -> Iterator[None]:
-    """Hypothesis also draws constants from whichever local modules are imported, and caches them on disk."""
-    internals: Any = providers
-    collect = internals._get_local_constants
-    internals._get_local_constants = internals.Constants
-    internals.CONSTANTS_CACHE.cache.clear()
-    try:
-        yield
-    finally:
-        internals._get_local_constants = collect
-        internals.CONSTANTS_CACHE.cache.clear()

@@ -13,9 +13,9 @@ from stepspec.conformance.areas.catalog import RULES, area_of
 from stepspec.conformance.core.mismatch import SYMPTOMS, Facts
 from stepspec.conformance.core.results import Explanation, Key, Kind, Result
 from stepspec.conformance.known_failures import region
-from stepspec.conformance.util.codec import DecodeError, decode
 from stepspec.conformance.util.errors import UsageError, unknown
 from stepspec.conformance.util.files import read_data
+from stepspec.conformance.util.serialization import DecodeError, decode
 from stepspec.reference.formats import DType
 
 FORMAT_VERSION = 1

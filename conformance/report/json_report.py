@@ -13,10 +13,9 @@ from stepspec.conformance.core.spec import SPEC_VERSION
 from stepspec.conformance.report.measurement import Measurement
 from stepspec.conformance.runner.messages import Description, Package, SubjectInfo
 from stepspec.conformance.runner.run import Options, Run
-from stepspec.conformance.util.codec import DecodeError, decode, encode
 from stepspec.conformance.util.errors import UsageError
 from stepspec.conformance.util.files import read_data, write_text
-from stepspec.conformance.util.schema import schema_of
+from stepspec.conformance.util.serialization import DecodeError, decode, encode, schema_of
 
 SCHEMA_VERSION = 1
 LARGEST_MEBIBYTES = 256

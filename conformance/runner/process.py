@@ -20,8 +20,8 @@ from stepspec.conformance.engine.judge import crash_failure, make_result
 from stepspec.conformance.runner.memory import resident
 from stepspec.conformance.runner.messages import Description, WorkerConfig
 from stepspec.conformance.runner.targets import worker_environment
-from stepspec.conformance.util.codec import decode, encode
 from stepspec.conformance.util.errors import UsageError
+from stepspec.conformance.util.serialization import decode, encode
 
 _IMPORT_SECONDS = 600.0
 _POLL_SECONDS = 0.05
@@ -111,7 +111,7 @@ class Worker:
             stdout=subprocess.PIPE,
             stderr=self._log,
             env=worker_environment(self.config.device, self.config.target, self.config.imports)
-            | {"TMPDIR": self._scratch.name},
+            | {"TMPDIR": self._scratch.name, "HYPOTHESIS_STORAGE_DIRECTORY": self._scratch.name},
             start_new_session=True,
         )
         self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()

@@ -7,7 +7,7 @@ from typing import Any
 
 from stepspec.conformance.areas.catalog import AREAS
 from stepspec.conformance.core.spec import SPEC_VERSION
-from stepspec.conformance.util.schema import schema_of
+from stepspec.conformance.util.serialization import schema_of
 
 FORMAT_VERSION = 1
 

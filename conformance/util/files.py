@@ -1,6 +1,7 @@
 """Reads the files that users hand in, within stated limits, and writes files whole or not at all."""
 
-import codecs
+import io
+import json
 import os
 import shutil
 from collections.abc import Callable, Iterable
@@ -13,16 +14,6 @@ MEBIBYTE = 2**20
 DEEPEST_NESTING = 64
 
 
-def decode_text(raw: bytes) -> str:
-    """UTF-8 or UTF-16, with or without a byte-order mark, and with any line ending."""
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    else:
-        # These formats start with an ASCII character, which in UTF-16 has a zero byte.
-        encoding = "utf-16-be" if raw[:1] == b"\0" else "utf-16-le" if raw[1:2] == b"\0" else "utf-8-sig"
-    return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
-
-
 def read_text(path: Path, what: str, most_mebibytes: int) -> str:
     try:
         with path.open("rb") as source:
@@ -32,7 +23,8 @@ def read_text(path: Path, what: str, most_mebibytes: int) -> str:
     if len(raw) > most_mebibytes * MEBIBYTE:
         raise UsageError(f"the {what} {path} is larger than the limit of {most_mebibytes} MiB")
     try:
-        return decode_text(raw)
+        # UTF-8 or UTF-16, with or without a byte-order mark, and with any line ending.
+        return io.StringIO(raw.decode(json.detect_encoding(raw)), newline=None).read()
     except UnicodeDecodeError as error:
         line = raw[: error.start].count(b"\n") + 1
         raise UsageError(f"the {what} {path} is not UTF-8 or UTF-16 at line {line}; save it as UTF-8") from error

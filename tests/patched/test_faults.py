@@ -3,7 +3,6 @@
 The targets are those in STEPSPEC_TARGETS, or else all that are installed.
 """
 
-import os
 from functools import cache, partial
 
 import pytest
@@ -17,12 +16,9 @@ from stepspec.conformance.runner.messages import WorkerConfig
 from stepspec.conformance.runner.targets import named_targets, worker_environment
 from stepspec.conformance.runner.worker.loading import describe, load_subjects
 from stepspec.conformance.runner.worker.serve import judge_key
-from support import on_each_seed
+from support import TARGETS, on_each_seed
 
 NAMED = named_targets()
-TARGETS = os.environ.get("STEPSPEC_TARGETS", "").split() or [
-    name for name, target in NAMED.items() if target.built_in and target.missing_module() is None
-]
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -21,8 +21,8 @@ from stepspec.conformance.runner.messages import CompareRequest, Description, Wo
 from stepspec.conformance.runner.worker.loading import describe, import_plugins, load_subjects, require_device
 from stepspec.conformance.tools.compare.departure import compare_subject
 from stepspec.conformance.tools.doctor.examine import examine
-from stepspec.conformance.util.codec import decode, encode
 from stepspec.conformance.util.errors import UsageError, one_line
+from stepspec.conformance.util.serialization import decode, encode
 
 
 def main() -> None:

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import pytest
 
+from command_line import ADAPTER
 from stepspec.conformance.cli.baseline import baseline as baseline_command
 from stepspec.conformance.core.results import Result
 from stepspec.conformance.known_failures import baseline
 from stepspec.conformance.known_failures.update import Draft
 from stepspec.conformance.runner import targets
-from suite.shared import ADAPTER
 from support import TESTS
 
 SELECTION = ("--rule", "CLIP-INFINITE-THRESHOLD", "--rule", "SCALE-BACKOFF", "--jobs", "1", "--profile", "quick")

@@ -97,7 +97,7 @@ def only_the_keys_of(original, data):
 
 
 def test_a_report_of_schema_version_1_opens_whole(tmp_path):
-    stored = TESTS / "suite" / "data" / "report-v1.json"
+    stored = TESTS / "compatibility" / "data" / "report-v1.json"
     report.write(report.read(stored), tmp_path / "again.json")
     original = json.loads(stored.read_text())
     assert only_the_keys_of(original, json.loads((tmp_path / "again.json").read_text())) == original

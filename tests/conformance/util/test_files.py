@@ -11,7 +11,7 @@ from stepspec.conformance.util import files
 from stepspec.conformance.util.errors import UsageError
 from support import TESTS, stepspec
 
-REPORT = TESTS / "suite" / "data" / "report-v1.json"
+REPORT = TESTS / "compatibility" / "data" / "report-v1.json"
 BASELINE = TESTS.parent / "examples" / "my_clipper.toml"
 READERS = {"report": (report.read, REPORT), "baseline": (baseline.read, BASELINE)}
 

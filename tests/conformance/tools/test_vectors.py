@@ -16,7 +16,7 @@ def written(tmp_path_factory):
 
 
 def consume(path, *fault):
-    outcome = python("-I", "-S", TESTS / "publish" / "consume_vectors.py", path, *fault)
+    outcome = python("-I", "-S", TESTS / "conformance" / "tools" / "consume_vectors.py", path, *fault)
     assert outcome.returncode == 0, outcome.stderr
     return json.loads(outcome.stdout)
 

@@ -10,7 +10,7 @@ import pytest
 from stepspec.adapters.builtin import builtin_targets
 from stepspec.conformance import report
 from stepspec.conformance.areas.catalog import AREAS
-from stepspec.conformance.util.codec import encode
+from stepspec.conformance.util.serialization import encode
 from support import TESTS, python, stepspec
 
 every_target = pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def test_each_known_failure_is_confirmed_by_its_script_without_stepspec(reports,
     }
     for index, failure in enumerate(failures.values()):
         (tmp_path / f"repro_{index:04}.py").write_text(failure.repro)
-    outcome = python("-P", TESTS / "libraries" / "run_scripts.py", tmp_path, OMP_NUM_THREADS="1")
+    outcome = python("-P", TESTS / "adapters" / "run_scripts.py", tmp_path, OMP_NUM_THREADS="1")
     assert outcome.returncode == 0, outcome.stderr
     for failure, (ending, output) in zip(failures.values(), json.loads(outcome.stdout), strict=True):
         if failure.symptom.startswith("raises:"):

@@ -2,8 +2,8 @@
 
 import pytest
 
+from command_line import ADAPTER, BASELINE, INFINITE
 from stepspec.conformance.runner.targets import named_targets
-from suite.shared import ADAPTER, BASELINE, INFINITE
 
 
 @pytest.mark.parametrize(

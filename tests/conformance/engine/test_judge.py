@@ -13,7 +13,7 @@ from stepspec.adapters import Clipped, ClippingSubject, Domain, Framework, Unsup
 from stepspec.conformance.core.mismatch import Interval, compare, outliers
 from stepspec.conformance.known_failures.baseline import KnownFailure, Occurrence
 from stepspec.conformance.runner.wording import replay_command
-from stepspec.conformance.util.codec import encode
+from stepspec.conformance.util.serialization import encode
 from support import judge, python
 
 ZEROED = Occurrence(

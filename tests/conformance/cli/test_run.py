@@ -4,8 +4,8 @@ import shlex
 
 import pytest
 
+from command_line import ADAPTER, BASELINE, INFINITE
 from stepspec.conformance import report
-from suite.shared import ADAPTER, BASELINE, INFINITE
 from support import TESTS, WITHOUT_STEPSPEC, python, stepspec, strict_json
 
 

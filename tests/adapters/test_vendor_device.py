@@ -9,7 +9,7 @@ from support import TESTS, WITHOUT_STEPSPEC, python, stepspec
 
 pytestmark = pytest.mark.target("torch")
 
-HERE = TESTS / "libraries"
+HERE = TESTS / "adapters"
 SELECTION = ("torch", "--subject=*clip_grad_norm_", "--subject=*clip_grad_value_", "--rule=CLIP-RESULT", "--jobs=1")
 SELECTION += ("--dtype=bfloat16", "--dtype=float64", "--profile=quick")
 ON_THE_NPU = ("--device", "npu", "--import", "toy_npu")

@@ -12,7 +12,7 @@ def test_a_target_can_be_an_object_or_an_entry_point(command, tmp_path):
     (tmp_path / "mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1\n")
     (tmp_path / "mine-1.dist-info/entry_points.txt").write_text("[stepspec.targets]\nmine = adapter_file:SUBJECTS\n")
     listed = stepspec(
-        "list", "subjects", "mine", PYTHONPATH=os.pathsep.join(map(str, [tmp_path, TESTS, TESTS / "suite"]))
+        "list", "subjects", "mine", PYTHONPATH=os.pathsep.join(map(str, [tmp_path, TESTS, TESTS / "command_line"]))
     )
     assert [line for line in listed.stdout.splitlines() if not line.startswith(" ")] == ["mine.clip", "mine.Scaler"]
 

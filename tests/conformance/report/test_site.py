@@ -12,7 +12,7 @@ from stepspec.conformance.report.site.write import write_site
 from stepspec.conformance.util.errors import UsageError
 from support import TESTS
 
-STORED = TESTS / "suite" / "data" / "report-v1.json"
+STORED = TESTS / "compatibility" / "data" / "report-v1.json"
 QUIET = ["--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update"]
 
 

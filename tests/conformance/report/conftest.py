@@ -1,8 +1,6 @@
 """Reports of real runs on the miniatures, and one whose every text is markup."""
 
 import json
-import os
-import shutil
 
 import pytest
 
@@ -65,15 +63,3 @@ def hostile(real):
     path = real.with_name("hostile.json")
     path.write_text(json.dumps(with_markup(json.loads(real.read_text()))))
     return path
-
-
-@pytest.fixture(scope="session")
-def program():
-    """The path of the first of these programs that is installed. `.ci/run` installs them, and allows no skip."""
-
-    def find(*names):
-        if found := next(filter(None, map(shutil.which, names)), None):
-            return found
-        return (pytest.fail if os.environ.get("STEPSPEC_NO_SKIPS") else pytest.skip)(f"{names[0]} is not installed")
-
-    return find

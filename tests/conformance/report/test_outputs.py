@@ -21,7 +21,7 @@ from stepspec.conformance.runner.messages import Package
 from stepspec.conformance.util.errors import UsageError
 from support import TESTS, stepspec, strict_json
 
-STORED = TESTS / "suite" / "data" / "report-v1.json"
+STORED = TESTS / "compatibility" / "data" / "report-v1.json"
 
 
 def only(whole, keep):

@@ -2,7 +2,7 @@
 
 from support import TESTS
 
-ADAPTER = TESTS / "suite" / "adapter_file.py"
+ADAPTER = TESTS / "command_line" / "adapter_file.py"
 BASELINE = """
 format_version = 1
 

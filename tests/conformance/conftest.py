@@ -4,14 +4,16 @@ import os
 
 import pytest
 
-from suite.shared import ADAPTER
+from command_line import ADAPTER
 from support import TESTS, stepspec
 
 
 @pytest.fixture
 def command(tmp_path):
     def run(*arguments, fault=""):
-        return stepspec(*arguments, cwd=tmp_path, FAULT=fault, PYTHONPATH=f"{TESTS}{os.pathsep}{TESTS / 'suite'}")
+        return stepspec(
+            *arguments, cwd=tmp_path, FAULT=fault, PYTHONPATH=f"{TESTS}{os.pathsep}{TESTS / 'command_line'}"
+        )
 
     return run
 

@@ -8,8 +8,8 @@ import time
 
 import pytest
 
+from command_line import ADAPTER, INFINITE
 from stepspec.conformance import report
-from suite.shared import ADAPTER, INFINITE
 from support import TESTS, strict_json
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from stepspec.adapters import ScheduleConfig
 from stepspec.conformance.areas.clipping.case import ClipCase
-from stepspec.conformance.util.codec import DecodeError, decode, encode
+from stepspec.conformance.util.serialization import DecodeError, decode, encode
 from support import PROPERTY
 
 

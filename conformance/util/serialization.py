@@ -1,0 +1,144 @@
+"""Dataclasses to and from plain data that is strict JSON, with every float kept bit for bit.
+
+msgspec checks the types, builds the dataclasses and writes their schema. This module adds what our formats need beyond
+that: NaN and infinity, integers that stay integers, choices in any letter case, and an error for a misspelt key, which
+msgspec would drop.
+"""
+
+import json
+import math
+import re
+import struct
+import sys
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.inspect import AnyType, DataclassType, DictType, LiteralType, Type, UnionType, VarTupleType, type_info
+
+from stepspec.conformance.util.errors import near_miss
+
+Decoded = TypeVar("Decoded")
+
+# JSON has no NaN or infinity, so they are written as {"$float": "inf"} and {"$float": "nan:7ff8000000000000"}.
+_TAG = "$float"
+_TAGGED_SCHEMA = {
+    "type": "object",
+    "properties": {_TAG: {"type": "string", "pattern": "^(-?inf|nan:[0-9a-f]{16})$"}},
+    "required": [_TAG],
+    "additionalProperties": False,
+}
+# msgspec's messages, in the words of someone who edits a TOML file.
+_REWORDINGS: dict[str, Any] = {
+    r"^Object missing required field `(.*)`": r"the key '\1' is missing",
+    r"^Expected `array` of length (\d+).*": r"must be a list of \1",
+    r"^Expected `(.*)`, got `(.*)`": lambda m: f"must be of type {m[1]}, not {m[2]}".replace("array", "list").replace(
+        "object", "table"
+    ),
+}
+
+
+class DecodeError(ValueError):
+    """The data does not have the expected form. The message starts with the place."""
+
+    def __init__(self, place: str, problem: str):
+        super().__init__(f"{place.lstrip('.') or 'top level'}: {problem}")
+
+
+def encode(value: Any, *, defaults: bool = True) -> Any:
+    """Plain data. Without `defaults`, fields that have their default value are left out."""
+    if is_dataclass(value):
+        return {
+            field.name: encode(getattr(value, field.name), defaults=defaults)
+            for field in fields(value)
+            if defaults or repr(getattr(value, field.name)) != repr(field.default)
+        }
+    if isinstance(value, dict):
+        return {key: encode(item, defaults=defaults) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [encode(item, defaults=defaults) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return {_TAG: f"nan:{struct.pack('>d', value).hex()}" if math.isnan(value) else str(float(value))}
+    return value
+
+
+def decode(kind: type[Decoded], data: Any, place: str = "") -> Decoded:
+    """An instance of `kind`. `place` names the data in an error."""
+    try:
+        value: Decoded = _with_integers(msgspec.convert(_normalised(data, _type_info(kind), place), kind), data)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$")
+        for pattern, wording in _REWORDINGS.items():
+            problem = re.sub(pattern, wording, problem)
+        raise DecodeError(place + path.rstrip("`"), problem) from error
+    return value
+
+
+def schema_of(kind: type, version_key: str, version: int) -> dict[str, Any]:
+    """The JSON Schema of what `encode` writes for a file whose `version_key` holds `version`."""
+    definitions = json.loads(json.dumps(msgspec.json.schema(kind)["$defs"]), object_hook=_as_encoded)
+    root = definitions.pop(kind.__name__) | {"title": f"stepspec {kind.__name__.lower()}, version {version}"}
+    root["properties"][version_key] = {"const": version}
+    definitions["Float"] = {"anyOf": [{"type": "number"}, _TAGGED_SCHEMA]}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": definitions}
+
+
+_type_info: Callable[[Any], Type] = cache(type_info)
+
+
+def _normalised(data: Any, expected: Type, place: str) -> Any:
+    """The data as msgspec takes it. Whatever has the wrong type is left for msgspec to refuse."""
+    match data, expected:
+        case {"$float": text, **others}, _ if not others:
+            return _untagged(text, place)
+        case int(), _ if abs(data) > sys.float_info.max:
+            raise DecodeError(place, "must be a number that a float can hold")
+        case _, UnionType(types=(first, *_)):
+            return _normalised(data, first, place)
+        case str(), LiteralType(values=choices):
+            return _choice(data, [str(choice) for choice in choices], place)
+        case dict(), DataclassType():
+            types = {field.name: field.type for field in expected.fields}
+            if unknown := [key for key in data if key not in types]:
+                hint = near_miss(unknown[0], types) or f"the keys are {', '.join(types)}"
+                raise DecodeError(place, f"unknown key {unknown[0][:60]!r}; {hint}")
+            return {key: _normalised(item, types[key], f"{place}.{key}") for key, item in data.items()}
+        case dict(), _:
+            inner = expected.value_type if isinstance(expected, DictType) else AnyType()
+            return {key: _normalised(item, inner, f"{place}.{key}") for key, item in data.items()}
+        case list(), _:
+            inner = expected.item_type if isinstance(expected, VarTupleType) else AnyType()
+            return [_normalised(item, inner, f"{place}[{index}]") for index, item in enumerate(data)]
+    return data
+
+
+def _with_integers(value: Any, data: Any) -> Any:
+    """msgspec turns 1 into 1.0 where a float is expected. Libraries treat the two differently, so 1 is put back."""
+    if is_dataclass(value):
+        for key, item in data.items():
+            object.__setattr__(value, key, _with_integers(getattr(value, key), item))
+    if isinstance(value, tuple):
+        return tuple(map(_with_integers, value, data))
+    return data if type(data) is int else value
+
+
+def _choice(given: str, choices: list[str], place: str) -> str:
+    if found := next((choice for choice in choices if choice.lower() == given.lower()), None):
+        return found
+    problem = f"must be one of {', '.join(map(repr, choices))}, not {given[:60]!r}"
+    raise DecodeError(place, "; ".join(filter(None, [problem, near_miss(given, choices)])))
+
+
+def _untagged(text: Any, place: str) -> float:
+    try:
+        return float(struct.unpack(">d", bytes.fromhex(text[4:]))[0] if text.startswith("nan:") else text)
+    except (AttributeError, ValueError, struct.error) as error:
+        raise DecodeError(place, f"{text!r} is no float") from error
+
+
+def _as_encoded(schema: dict[str, Any]) -> dict[str, Any]:
+    if schema.get("type") == "number":
+        return {"$ref": "#/$defs/Float"}
+    return schema | {"additionalProperties": False} if "properties" in schema else schema
