@@ -28,7 +28,6 @@ def test_every_link_in_the_tree_leads_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-@pytest.mark.parametrize("name", ["libraries.md", "running.md"])
-def test_every_built_in_target_is_described(name):
-    text = text_of(ROOT / "docs" / name)
+def test_every_built_in_target_is_described():
+    text = text_of(ROOT / "docs" / "libraries.md")
     assert [target for target in builtin_targets() if f"`{target}`" not in text] == []

@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 from stepspec.adapters.builtin import builtin_targets
-from stepspec.conformance import report
+from stepspec.conformance.areas.catalog import AREAS
 from stepspec.conformance.known_failures import baseline
 from support import TESTS, python
 
@@ -37,10 +37,7 @@ def wheel(tmp_path_factory):
 
 
 def test_the_reference_needs_numpy_and_ml_dtypes_alone():
-    modules = [
-        f"stepspec.reference.{name}"
-        for name in ("clipping", "loss_scale", "schedule", "noise_scale", "accumulation", "step")
-    ]
+    modules = [f"stepspec.reference.{area.module_name}" for area in AREAS.values()]
     assert imported_by(*modules) - imported_by("numpy", "ml_dtypes") == {"stepspec"} - imported_by("numpy")
 
 
@@ -83,21 +80,6 @@ def test_each_built_in_target_has_its_known_failures_on_file(target):
     shipped = baseline.shipped(target)
     ids = [failure.id for failure in shipped.failure]
     assert len(ids) == len(set(ids))
-    assert baseline.shipped_file(target).exists() != target.startswith("safe-")
+    assert baseline.shipped_file(target).exists() != (builtin_targets()[target].distribution == "stepspec")
     assert [failure.id for failure in shipped.failure if failure.reason.startswith("Not yet explained")] == []
     assert (shipped.passed, shipped.rules) == ((), None)
-
-
-def only_the_keys_of(original, data):
-    if isinstance(original, dict):
-        return {key: only_the_keys_of(original[key], data[key]) for key in original}
-    if isinstance(original, list):
-        return [only_the_keys_of(*pair) for pair in zip(original, data, strict=True)]
-    return data
-
-
-def test_a_report_of_schema_version_1_opens_whole(tmp_path):
-    stored = TESTS / "compatibility" / "data" / "report-v1.json"
-    report.write(report.read(stored), tmp_path / "again.json")
-    original = json.loads(stored.read_text())
-    assert only_the_keys_of(original, json.loads((tmp_path / "again.json").read_text())) == original

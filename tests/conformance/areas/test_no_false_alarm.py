@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from edits import REWRITES, planted, rewritten
-from miniatures import clipping, conventions, loss_scale, noise_scale, schedule, sharding, training
+from miniatures import conventions, correct_subjects, loss_scale, noise_scale, schedule, training
 from stepspec.adapters import Clipped, ClippingSubject, ClipVariant, ScheduleConfig, ScheduleVariant
 from stepspec.conformance.areas.catalog import AREAS
 from stepspec.conformance.areas.schedule.tolerance import acceptable_rate
@@ -14,9 +14,7 @@ from stepspec.conformance.core.profiles import PROFILES
 from stepspec.conformance.core.setting import Setting
 from support import PROFILE, judge, results_of
 
-CORRECT = [
-    each for module in (clipping, loss_scale, schedule, noise_scale, training, sharding) for each in module.CORRECT
-]
+CORRECT = correct_subjects()
 
 
 def in_each_dtype(subjects):

@@ -6,15 +6,8 @@ from dataclasses import fields
 
 import pytest
 
-from miniatures import clipping, loss_scale, noise_scale, schedule, training
 from stepspec.conformance.areas.catalog import AREAS
 from stepspec.conformance.core.spec import prose, statements
-
-VARIANTS = {
-    subject.area: subject.variant
-    for module in (clipping, loss_scale, schedule, noise_scale, training)
-    for subject in module.CORRECT
-}
 
 pytestmark = pytest.mark.parametrize("area", AREAS)
 
@@ -27,7 +20,7 @@ def test_prose_and_checks_list_the_same_rules_in_the_same_order(area):
 
 def test_every_variant_is_in_the_table(area):
     table = prose(area).partition("## Variants")[2].partition("## Tolerance")[0]
-    assert re.findall(r"^\| `(\w+)` \|", table, re.M) == [field.name for field in fields(VARIANTS[area])]
+    assert re.findall(r"^\| `(\w+)` \|", table, re.M) == [field.name for field in fields(AREAS[area].reference_variant)]
 
 
 def test_the_worked_examples_are_right(area):

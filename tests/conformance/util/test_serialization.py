@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepspec.adapters import ScheduleConfig
-from stepspec.conformance.areas.clipping.case import ClipCase
+from stepspec.adapters import ClipConfig, ScheduleConfig
+from stepspec.conformance.areas.clipping.case import ClipCase, Leaf
 from stepspec.conformance.util.serialization import DecodeError, decode, encode
 from support import PROPERTY
 
@@ -31,6 +31,11 @@ def test_an_integer_literal_is_not_taken_for_the_default():
     assert repr(through_json(ScheduleConfig, config, defaults=False)) == repr(config)
 
 
+def test_integers_stay_integers_at_any_depth():
+    case = ClipCase(ClipConfig(2, 2.0), (Leaf((1, 2.0), spike=(0, 3)), Leaf((math.inf,), spike=(0, -math.inf))))
+    assert repr(through_json(ClipCase, case)) == repr(case)
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [
@@ -39,6 +44,12 @@ def test_an_integer_literal_is_not_taken_for_the_default():
         ({"config": {}, "leaves": [{"values": [1, "2"]}]}, r"leaves\[0\].values\[1\]: must be of type float"),
         ({"config": {}, "leaves": [{"spike": [1]}]}, r"leaves\[0\].spike: must be a list of 2"),
         ({"config": {"order": {"$float": "big"}}, "leaves": []}, "config.order: 'big' is no float"),
+        ({"config": [], "leaves": []}, "config: must be of type table, not list"),
+        ({"config": {}, "leaves": "many"}, "leaves: must be of type list, not str"),
+        ({"config": {"order": True}, "leaves": []}, "config.order: must be of type float, not bool"),
+        ({"config": {"rank": 10**400}, "leaves": []}, "config.rank: must be a number that a float can hold"),
+        ({"config": {}, "leaves": [{"dtype": "flaot16"}]}, r"leaves\[0\].dtype: .* did you mean 'float16'"),
+        ({"config": {}, "leaves": [{"stride": 0}]}, r"leaves\[0\]: stride must be a whole number from 1"),
     ],
 )
 def test_bad_data_is_placed(data, message):
