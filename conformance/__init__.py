@@ -9,7 +9,7 @@ __all__ = ["parametrize_with_checks"]
 
 
 def __getattr__(name: str) -> Any:
-    # On first use, since it needs pytest and the command does not.
+    # Imported lazily, since it needs pytest and the command line does not.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from stepspec.conformance.runner.pytest_checks import parametrize_with_checks

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-# With these, a trainer in a worker would take itself for a part of the job.
+# Removed from the environment, or a trainer in a worker would think that it is a rank of the torchrun job.
 _JOB_VARIABLES = ("RANK", "LOCAL_", "GROUP_", "ROLE_", "WORLD_SIZE", "MASTER_", "TORCHELASTIC_")
 
 

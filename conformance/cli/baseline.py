@@ -37,8 +37,8 @@ from stepspec.conformance.util.serialization import decode
 if TYPE_CHECKING:
     from stepspec.conformance.known_failures.update import Draft
 
-# A search stops at its first new failure, so those results are judged again, to find what lay behind it.
-_MOST_ROUNDS = 12
+# A search stops at its first new failure, so those results are judged again to find any failures that it hid.
+_MAX_ROUNDS = 12
 
 
 def baseline(
@@ -59,17 +59,17 @@ def baseline(
     max_memory: MaxMemory = None,
     imports: Imports = None,
 ) -> None:
-    """Put today's failures on file, so that `run --baseline FILE` turns red for new ones alone."""
+    """Record the current failures as known, so that `run --baseline FILE` fails only on new ones."""
     selection = Selection(area or (), subject or (), rule or (), dtype or (), mode or ())
     options = Options(selection, device, profile, seed, None, jobs, timeout, max_memory, tuple(imports or ()))
     chosen, console = targets.resolve(target or []), Console(highlight=False, soft_wrap=True)
     files.require_writable(output)
     draft = replace(_starting_draft(output, chosen), device=options.device)
-    results = _file_new_failures(draft, chosen, options, console)
+    results = _record_new_failures(draft, chosen, options, console)
     draft.drop_what_now_passes(results)
     if not _is_shipped(output, chosen):
         draft.record_passes(results)
-    # Nothing replaces the author's file unless it reads back.
+    # Check that the new text parses before it replaces the author's file.
     decode(baselines.Baseline, tomllib.loads(draft.text()))
     files.rewrite_text(draft.text(), output)
     for label, ids in [("added", draft.added), ("removed, since it now passes:", draft.removed)]:
@@ -83,15 +83,15 @@ def baseline(
 
 
 def _is_shipped(output: Path, chosen: list[targets.Target]) -> bool:
-    """A shipped list serves every release and device, so it cannot say what passes."""
+    """Whether `output` is a shipped list. Those serve every release and device, so they record no passes."""
     return any(
         target.built_in and baselines.shipped_file(target.name).resolve() == output.resolve() for target in chosen
     )
 
 
 def _starting_draft(output: Path, chosen: list[targets.Target]) -> "Draft":
-    """A new baseline for a built-in target starts from the shipped list, with its reasons."""
-    # Here, so that every other command runs on a machine that has no tomlkit.
+    """Load the baseline to edit. A new one for a built-in target starts from the shipped list, with its reasons."""
+    # Imported here, so that every other command runs without tomlkit.
     from stepspec.conformance.known_failures.update import Draft
 
     shipped = [baselines.shipped_file(target.name) for target in chosen if target.built_in]
@@ -101,14 +101,14 @@ def _starting_draft(output: Path, chosen: list[targets.Target]) -> "Draft":
     return Draft.of([files.read_text(source, "baseline", baselines.LARGEST_MEBIBYTES) for source in sources])
 
 
-def _file_new_failures(
+def _record_new_failures(
     draft: "Draft", chosen: list[targets.Target], options: Options, console: Console
 ) -> list[Result]:
     results: dict[tuple[str, Key], Result] = {}
     unsettled = None
     with tempfile.TemporaryDirectory() as folder:
         options = replace(options, baseline=Path(folder) / "baseline.toml")
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_MAX_ROUNDS):
             files.write_text(draft.text(), Path(folder) / "baseline.toml")
             outcome = judge_with_progress(chosen, options, unsettled)
             if not outcome.complete or outcome.exit_status(strict=False) == 3:

@@ -39,7 +39,7 @@ def _show_version(asked: bool) -> None:
 
 
 @app.callback()
-def _top(
+def _main_options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
@@ -49,23 +49,23 @@ def _top(
 
 def main() -> None:
     # A cancelled CI job or a closed terminal then ends the workers and leaves a report, as Ctrl-C does.
-    for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
-        if signal.getsignal(ending) == signal.SIG_DFL:
-            signal.signal(ending, signal.default_int_handler)
+    for signal_number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(signal_number) == signal.SIG_DFL:
+            signal.signal(signal_number, signal.default_int_handler)
     try:
         sys.exit(int(app(prog_name="stepspec", standalone_mode=False) or 0))
     except UsageError as error:
-        _refuse(str(error))
+        _exit_with_usage_error(str(error))
     except typer.Abort:
         sys.exit(INTERRUPTED)
     except Exception as error:
         # Typer's own usage errors, whose base class it does not export.
         if not hasattr(error, "format_message"):
             raise
-        _refuse(error.format_message())
+        _exit_with_usage_error(error.format_message())
 
 
-def _refuse(message: str) -> NoReturn:
+def _exit_with_usage_error(message: str) -> NoReturn:
     # With no command, Typer has shown the help already.
     if message:
         print(f"stepspec: {terminal.plain(' '.join(message.split()))}", file=sys.stderr)

@@ -114,6 +114,7 @@ def scaler(
 
 
 def _valid(build: Callable[[], Any]) -> Any:
+    """Return `build()`, turning a `ValueError` about a config field into a usage error about its flag."""
     try:
         return build()
     except ValueError as error:
@@ -159,7 +160,7 @@ def _compare(case: Any, heading: list[str], names: list[str] | None, options: Op
 
 
 def _ask(case: Any, worker: Worker, subject: SubjectInfo) -> Comparison | None:
-    # On one rank it would only repeat the subject that it was made from.
+    # Skip sharded subjects: on one rank they would only repeat their unsharded version.
     if subject.sharded:
         return None
     try:

@@ -36,9 +36,13 @@ def doctor(
         lines: list[tuple[str, str]] = [(finding.kind, f": {finding.text}") for finding in findings]
         for kind, text in lines or [("ok", "")]:
             console.print(Text.assemble((f"{kind.upper():<5}", _STYLES[kind]), plain(name + text)))
-    ailing = sum(any(finding.kind == "mend" for finding in findings) for _, findings in examined)
-    console.print(f"\nTo mend: {ailing} of {len(examined)}." if ailing else "\nNothing to mend. Next: `stepspec run`.")
-    raise typer.Exit(bool(ailing))
+    with_problems = sum(any(finding.kind == "mend" for finding in findings) for _, findings in examined)
+    console.print(
+        f"\nTo mend: {with_problems} of {len(examined)}."
+        if with_problems
+        else "\nNothing to mend. Next: `stepspec run`."
+    )
+    raise typer.Exit(bool(with_problems))
 
 
 def _examine(worker: Worker, subject: SubjectInfo) -> tuple[str, tuple[Finding, ...]]:

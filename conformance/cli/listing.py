@@ -24,7 +24,7 @@ def targets(console: Console) -> None:
 
 
 def subjects(console: Console, chosen: list[Target]) -> int:
-    """The exit status: 3 if an installed library would not import."""
+    """Print the subjects, and return the exit status: 3 if an installed library failed to import."""
     with Run(chosen, Options(jobs=1)) as run:
         for description in run.descriptions.values():
             for subject in description.subjects:
@@ -46,7 +46,7 @@ def rules(console: Console) -> None:
 
 
 def explain(console: Console, name: str) -> None:
-    """A rule with the failures on file under it, or an area's whole specification."""
+    """Print a rule with its known failures, or an area's whole specification."""
     if name.lower() in SPEC_PAGES:
         return console.print(Markdown(prose(name.lower())))
     if name.upper() not in RULES:

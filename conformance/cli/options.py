@@ -12,7 +12,7 @@ Targets = Annotated[
     ),
 ]
 Areas = Annotated[
-    list[str] | None, typer.Option("--area", metavar="AREA", help="Only this area. Every filter repeats.")
+    list[str] | None, typer.Option("--area", metavar="AREA", help="Only this area. Every filter can be repeated.")
 ]
 Subjects = Annotated[list[str] | None, typer.Option("--subject", metavar="GLOB", help="Only these subjects.")]
 Rules = Annotated[list[str] | None, typer.Option("--rule", metavar="GLOB", help="Only these rules.")]
@@ -27,7 +27,7 @@ BaselineFile = Annotated[
 Jobs = Annotated[int | None, typer.Option(metavar="N", help="Workers at a time. Default: the cores, up to 4.")]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="The longest one case may take.")]
 MaxMemory = Annotated[
-    float | None, typer.Option(metavar="GIB", help="The most that one worker may hold. Default: its share of 75%.")
+    float | None, typer.Option(metavar="GIB", help="Memory limit per worker. Default: its share of 75% of RAM.")
 ]
 Imports = Annotated[
     list[str] | None,

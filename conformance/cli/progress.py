@@ -1,4 +1,4 @@
-"""A run with a progress bar, which an interruption cuts short and does not lose."""
+"""Runs with a progress bar. An interrupted run still returns the results that it has."""
 
 from collections.abc import Collection
 

@@ -48,7 +48,7 @@ def run(
     strict: Annotated[
         bool,
         typer.Option(
-            "--strict", help="Also count new SHOULD failures, known ones that now pass, and what --seeds names."
+            "--strict", help="Also fail on new SHOULD failures, known ones that now pass, and seed-dependent verdicts."
         ),
     ] = False,
     jobs: Jobs = None,
@@ -59,7 +59,7 @@ def run(
     max_memory: MaxMemory = None,
     imports: Imports = None,
     seeds: Annotated[
-        int, typer.Option(metavar="N", help="Search with N seeds, from --seed on, and name verdicts that need one.")
+        int, typer.Option(metavar="N", help="Search with N seeds, from --seed on, and list seed-dependent verdicts.")
     ] = 1,
 ) -> None:
     """Hold libraries to the rules. Exit status: 0 nothing new, 1 a new MUST failure, 2 bad usage, 3 an error."""

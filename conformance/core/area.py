@@ -1,4 +1,4 @@
-"""All that the layers above need to know of an area. None of them has a table keyed by area."""
+"""The interface of an area. Higher layers use only this, so none needs a table keyed by area."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -84,7 +84,7 @@ class Area(Generic[SubjectKind, Case]):
 
     @property
     def module_name(self) -> str:
-        """Of its folder, and of its module in the reference."""
+        """The name of the area's folder, and of its module in the reference."""
         return self.name.replace("-", "_")
 
     @property
@@ -94,6 +94,6 @@ class Area(Generic[SubjectKind, Case]):
         return variant.default_factory()
 
     def admit(self, rule: Rule[SubjectKind, Case], setting: Setting[SubjectKind], case: Case) -> Case | None:
-        """The case as the subject can take it, if the rule still covers that."""
+        """Fit a case to the subject's domain. Returns None if it cannot be fitted, or the rule no longer covers it."""
         fitted = self.fit(setting, case)
         return fitted if fitted is not None and rule.covers(setting, fitted) else None

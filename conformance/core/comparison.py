@@ -13,7 +13,7 @@ from stepspec.conformance.util.text import number
 
 @dataclass(frozen=True)
 class Comparison:
-    """`step` is where it first departs: a schedule counts from 0, and a scaler from 1."""
+    """One subject's outcome. `step` is where it first departs: a schedule counts from 0, and a scaler from 1."""
 
     subject: str
     outcome: Literal["agrees", "departs", "cannot", "other-shape", "error"]
@@ -23,7 +23,7 @@ class Comparison:
     call: tuple[str, ...] = ()
 
 
-# While it is open, the call that the adapter makes to its library is recorded.
+# A context manager that records the call that the adapter makes to its library.
 CallRecorder: TypeAlias = AbstractContextManager[None]
 Comparer: TypeAlias = Callable[[Setting[Any], Any, CallRecorder], Comparison]
 

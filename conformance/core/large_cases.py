@@ -12,7 +12,7 @@ from stepspec.reference.parameters import require_count
 
 @dataclass(frozen=True)
 class Layout:
-    """A model of `leaves` vectors. Each has two elements, but for the last."""
+    """The shape of a model: `leaves` vectors of two elements each, except the last, which has `last` elements."""
 
     leaves: int = 2
     last: int = 1
@@ -43,7 +43,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class SizeLimits:
-    """Each is just past a power of two, where a chunk ends or a counter wraps."""
+    """The sizes of large cases. Each is just past a power of two, where a chunk ends or a counter wraps."""
 
     leaves: int
     elements: int
@@ -55,17 +55,22 @@ class SizeLimits:
 
 
 def size_limits(setting: Setting[Any]) -> SizeLimits | None:
-    """None where large cases are not run: size and length depend on neither the dtype nor the ranks."""
+    """Return the sizes of the large cases for this setting, or None if it runs none.
+
+    Faults of size and length depend on neither the dtype nor sharding, so one dtype and the unsharded modes are enough.
+    """
     mode, dtypes = setting.mode, setting.subject.dtypes
     other_dtype = setting.dtype != ("float32" if "float32" in dtypes else dtypes[-1])
     if setting.profile.quick or other_dtype or "sharded" in mode.name or (mode.slow and not mode.compiled):
         return None
-    stretch = 5 if setting.profile.name == "deep" else 1
+    step_multiplier = 5 if setting.profile.name == "deep" else 1
     # Compiling takes seconds for each hundred leaves.
     if mode.compiled:
-        return SizeLimits(35, 2**17 + 3, 1100 * stretch)
+        return SizeLimits(35, 2**17 + 3, 1100 * step_multiplier)
     if mode.effort >= 1:
-        return SizeLimits(1030, 2**20 + 3, 2100 * stretch)
+        return SizeLimits(1030, 2**20 + 3, 2100 * step_multiplier)
     return (
-        SizeLimits(260, 2**17 + 3, 1100 * stretch) if mode.effort >= 0.5 else SizeLimits(70, 2**17 + 3, 280 * stretch)
+        SizeLimits(260, 2**17 + 3, 1100 * step_multiplier)
+        if mode.effort >= 0.5
+        else SizeLimits(70, 2**17 + 3, 280 * step_multiplier)
     )

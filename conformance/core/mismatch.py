@@ -64,17 +64,18 @@ def compare(
 def compare_exactly(
     what: str, observed: float, expected: float, facts: Facts, script: Callable[[], list[str]]
 ) -> Iterator[Mismatch]:
-    """For two runs that must agree, whether or not the first is right."""
+    """Compare two runs that must agree exactly, right or wrong. Yields nothing if `expected` is NaN."""
     if not math.isnan(expected):
         yield from compare(what, observed, Interval(expected, expected), facts, script)
 
 
 def raised(error: LibraryRaised, what: str, facts: Facts, script: Callable[[], list[str]]) -> Mismatch:
+    """Build the mismatch for an exception that the library should not have raised."""
     return Mismatch(f"raises:{type(error.error).__name__}", what, str(error), "no exception", facts, script)
 
 
 def outliers(observed: Array, low: Array, high: Array) -> list[tuple[int, ...]]:
-    """The index of the first element outside its interval, for each way of being outside."""
+    """The index of the first element outside its interval, for each symptom (NaN, infinite, zero and so on)."""
     with np.errstate(invalid="ignore"):
         outside = ~((observed >= low) & (observed <= high))
         if not outside.any():
@@ -94,7 +95,7 @@ def literal(value: float) -> str:
 
 
 def _symptom(observed: float, low: float, high: float) -> str:
-    """Too high and too low go by magnitude, so that a gradient's sign does not change the symptom."""
+    """Classify a wrong value. "too-high" and "too-low" go by magnitude, so a gradient's sign does not matter."""
     if not math.isfinite(observed):
         return "nan" if math.isnan(observed) else "infinite"
     if observed == 0:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Profile:
-    """A `quick` profile checks each rule in its most telling dtypes, and in slow modes only on its first edge."""
+    """A search budget. If `quick`, a rule runs only in its `quick_dtypes`, and in slow modes on its first edge case."""
 
     name: str
     generated_cases: int

@@ -14,6 +14,8 @@ Kind: TypeAlias = Literal["bug", "by-design"]
 
 @dataclass(frozen=True)
 class Key:
+    """Identifies one result."""
+
     subject: str
     rule: str
     dtype: DType
@@ -23,13 +25,13 @@ class Key:
         return f"{self.subject} {self.rule} {self.dtype} {self.mode}"
 
     def seed(self, run_seed: int) -> int:
-        """Stable, so that filters and the number of workers change no result."""
+        """Derive this result's seed from the run's, so that filters and the number of workers change no result."""
         return int.from_bytes(hashlib.sha256(f"{run_seed} {self}".encode()).digest()[:8], "big")
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """What is on file about a known failure."""
+    """What a baseline says about a known failure."""
 
     id: str
     kind: Kind
@@ -50,9 +52,10 @@ class Plot:
 
 @dataclass(frozen=True)
 class Failure:
-    """One way of breaking a rule, with the smallest input found. `edge` names that input if it is a named edge.
+    """One way of breaking a rule, with the smallest input found.
 
-    `drop_in` names the part of `stepspec.safe` that can stand in for the subject, and passes the rule.
+    `edge` is the input's name if it is an edge case. `drop_in` names the part of `stepspec.safe` that can replace the
+    subject and passes the rule.
     """
 
     symptom: str
@@ -71,11 +74,13 @@ class Failure:
 
 @dataclass(frozen=True)
 class Result:
-    """`known` is true only if every failure is on file. `now_passing` holds the ids of those on file that did not show.
+    """The verdict for one subject, rule, dtype and mode.
 
-    `untried_edges` names the edge cases that lie outside the subject's domain. `fallback` is the framework's warning
-    that it ran some operation on the CPU in place of the device. `deciding_seed` is set if the verdict rests on a
-    generated case, which another seed may not draw.
+    `known` is true only if every failure is a known one. `now_passing` holds the ids of known failures that did not
+    occur. `untried_edges` names the edge cases that lie outside the subject's domain. `fallback` is the framework's
+    warning that it ran some operation on the CPU instead of the device. `deciding_seed` is set if the verdict rests on
+    a generated case, which another seed may not draw.
+
     A result with the rule "*" stands for a whole target that could not be imported.
     """
 

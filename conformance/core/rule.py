@@ -34,7 +34,7 @@ class Rule(Generic[SubjectKind, Case]):
         quick_dtypes: The dtypes that the quick profile keeps.
         ranks: Whether it is for subjects on one rank, for sharded ones, or for both.
         large_cases: Big models and long runs. They run last, and only if nothing smaller has failed.
-        no_drop_in: The frameworks whose drop-in lacks the feature. Failures on any other name the drop-in as a cure.
+        no_drop_in: The frameworks whose drop-in lacks the feature. On the others, a failure recommends the drop-in.
     """
 
     id: str
@@ -54,13 +54,14 @@ class Rule(Generic[SubjectKind, Case]):
         return self.ranks in ("any", "several" if sharded else "one")
 
     def dtypes_among(self, offered: tuple[DType, ...], quick: bool) -> list[DType]:
+        """The `offered` dtypes to run this rule in. If `quick`, only those in `quick_dtypes`, or else the first."""
         shared = [dtype for dtype in offered if dtype in self.dtypes]
         return ([dtype for dtype in shared if dtype in self.quick_dtypes] or shared[:1]) if quick else shared
 
 
 @dataclass(frozen=True)
 class Covers(Generic[AnySetting, Case]):
-    """Covers the cases that have every `required` trait, and no others but those `allowed`."""
+    """A `covers` predicate: true if a case has every `required` trait, and any other trait is in `allowed`."""
 
     traits: Callable[[AnySetting, Case], set[str]]
     required: tuple[str, ...]
@@ -71,7 +72,7 @@ class Covers(Generic[AnySetting, Case]):
 
 
 def needs(parameter: str, feature: str) -> Callable[[Any], str | None]:
-    """A `lacks` for the rules about a parameter that not every subject has."""
+    """Build a `lacks` function that skips the rule for subjects whose domain does not have `parameter`."""
 
     def lacks(subject: Any) -> str | None:
         return None if parameter in subject.domain.named else f"no {feature}"

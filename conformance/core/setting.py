@@ -1,4 +1,4 @@
-"""Everything that one result is judged in, and the only way in which checks reach a subject."""
+"""The subject, dtype, mode and device of one result. Checks call a subject only through a `Setting`."""
 
 import pkgutil
 import traceback
@@ -17,15 +17,15 @@ from stepspec.reference.formats import BFLOAT16, Array, DType, Format, format_of
 
 SubjectKind = TypeVar("SubjectKind", bound=Subject)
 Returned = TypeVar("Returned")
-# What a run gave and the devices that it was on, the least recently used first.
+# Cached traces, each with the devices that it ran on, the least recently used first.
 Traces = dict[str, tuple[Any, set[str]]]
 
-# A user's file may hold the code under test as well as its adapter, so only these are taken for the adapter's.
+# A user's file may hold the code under test as well as its adapter, so only these errors are blamed on the adapter.
 _ADAPTER_MISTAKES = (NameError, AttributeError)
 
 
 class MissingFeature(Unsupported):
-    """No case of the rule can run, where `Unsupported` from an adapter may concern one case alone."""
+    """The subject cannot run any case of the rule. A plain `Unsupported` may apply to just one case."""
 
 
 class LibraryRaised(Exception):
@@ -38,9 +38,11 @@ class LibraryRaised(Exception):
 
 @dataclass(frozen=True)
 class Setting(Generic[SubjectKind]):
-    """`devices` collects where the subject's arrays really were, and a `outputs` all that it returned or raised.
+    """The context in which a check runs a subject.
 
-    `imports` names the modules that register the device, and `traces` holds earlier runs for `recall.py`.
+    `devices` collects the devices that the subject's arrays were really on, and `outputs`, if it is a list, all that
+    the subject returned or raised. `imports` names the modules that register the device. `traces` is the cache that
+    `cached_trace` uses.
     """
 
     subject: SubjectKind
@@ -58,7 +60,7 @@ class Setting(Generic[SubjectKind]):
         return format_of(self.dtype)
 
     def call(self, function: Callable[..., Returned], *arguments: Any) -> Returned:
-        """Call into the adapter, and tell the library's exceptions from the adapter's own."""
+        """Call the adapter. The library's exceptions become `LibraryRaised`, and the adapter's own `AdapterError`."""
         try:
             return function(*arguments)
         except (Unsupported, RankLost):
@@ -67,33 +69,36 @@ class Setting(Generic[SubjectKind]):
             if self._is_a_missing_kernel(error):
                 raise Unsupported(f"no kernel on {self.device}: {one_line(error)}") from error
             frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
-            # An error from a rank says where it was raised there.
+            # An error from another rank carries the name of the module that raised it there.
             module = getattr(error, "raised_in", frame.f_globals.get("__name__", ""))
             ours = is_suite_module(module) and not isinstance(error, Rejected | GaveUp)
-            # A library that imports a part of itself on first use, and cannot, has broken no rule.
+            # An ImportError from a library's lazy import breaks no rule.
             if (
                 ours
                 or isinstance(error, ImportError)
                 or (module == ADAPTER_FILE_MODULE and type(error) in _ADAPTER_MISTAKES)
             ):
                 raise AdapterError(f"{one_line(error)} ({frame.f_code.co_filename}, line {line})") from error
-            self._note(error)
+            self._record_output(error)
             raise LibraryRaised(error) from error
 
     def rejected(self, raised: LibraryRaised) -> bool:
+        """Whether the exception is the library's deliberate refusal of the input, as the subject declares it."""
         return isinstance(raised.error, (Rejected, *self.subject.rejects))
 
     def put(self, value: Array | Sparse) -> Tensor:
         """A copy of `value` on the subject's device."""
         framework = self.subject.framework
-        return self._located(framework.from_sparse(value) if isinstance(value, Sparse) else framework.from_numpy(value))
+        return self._record_device(
+            framework.from_sparse(value) if isinstance(value, Sparse) else framework.from_numpy(value)
+        )
 
     def get(self, value: Tensor, what: str) -> Array | Sparse:
         """A NumPy copy of something that the adapter returned."""
-        array = self.subject.framework.to_numpy(self._located(value))
+        array = self.subject.framework.to_numpy(self._record_device(value))
         if not isinstance(array, Sparse) and array.dtype.kind not in "biuf" and array.dtype != BFLOAT16.numpy:
             raise AdapterError(f"{what} must be a real array or number, not {repr(value)[:80]}")
-        self._note(array)
+        self._record_output(array)
         return array
 
     def get_number(self, value: Tensor, what: str) -> float:
@@ -103,15 +108,15 @@ class Setting(Generic[SubjectKind]):
         return float(array.astype(np.float64).reshape(()))
 
     def _is_a_missing_kernel(self, error: Exception) -> bool:
-        """On a CPU every such error is judged, since the adapters declare the dtypes that it has."""
+        """Whether the error says that the device has no kernel. Never on a CPU, whose dtypes the adapters declare."""
         words = self.subject.framework.missing_kernel_words
         return kind_of(self.device) != "cpu" and any(each in str(error) for each in words)
 
-    def _note(self, seen: object) -> None:
+    def _record_output(self, seen: object) -> None:
         if self.outputs is not None:
             self.outputs.append(seen)
 
-    def _located(self, value: Tensor) -> Tensor:
+    def _record_device(self, value: Tensor) -> Tensor:
         if device := self.subject.framework.device_of(value):
             self.devices.add(device)
         return value
@@ -136,6 +141,7 @@ def optional_method(instance: object, name: str, feature: str) -> Any:
 
 
 def absent_api(subject: Subject) -> str | None:
+    """Say which name in `subject.requires` the installed release lacks, or return None if it has them all."""
     for name in subject.requires:
         try:
             pkgutil.resolve_name(name)

@@ -1,4 +1,4 @@
-"""Reads the rules out of the normative prose, which is the one place where they are worded."""
+"""Reads the rules from the specification's Markdown, the only place where their text is written."""
 
 import re
 from dataclasses import dataclass
@@ -16,7 +16,10 @@ _HARM = "If broken: "
 
 @dataclass(frozen=True)
 class Statement:
-    """`sentence` is the rule's first paragraph, and `harm` says what breaking it does to a training run."""
+    """One rule as the specification states it.
+
+    `sentence` is its first paragraph, and `harm` says what breaking it does to a training run.
+    """
 
     id: str
     area: str

@@ -1,4 +1,4 @@
-"""Several rules look at one history. It is run once, since each run may cost a compilation or thousands of steps."""
+"""Caches traces. Several rules check the same case, and running it may cost a compilation or thousands of steps."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 from stepspec.conformance.core.setting import LibraryRaised, Setting
 
-_MOST_TRACES = 512
+_MAX_TRACES = 512
 
 
 class _Trace(Protocol):
@@ -18,7 +18,7 @@ Trace = TypeVar("Trace", bound=_Trace)
 
 
 def cached_trace(observe: Callable[[Setting[Any], Case], Trace], setting: Setting[Any], case: Case) -> Trace:
-    """What `observe` gives, from `setting.traces` if it is there. The caller must not change it."""
+    """Return `observe(setting, case)`, cached in `setting.traces`. The caller must not modify the trace."""
     if (traces := setting.traces) is None:
         return observe(setting, case)
     key = repr((setting.subject.name, setting.dtype, setting.mode.name, case))
@@ -27,9 +27,9 @@ def cached_trace(observe: Callable[[Setting[Any], Case], Trace], setting: Settin
         trace: Trace = kept or observe(replace(setting, devices=devices), case)
     finally:
         setting.devices.update(devices)
-    # An exception holds its frames, and with them the library's objects.
+    # Traces with an error are not cached: the exception would keep the library's objects alive through its frames.
     if trace.error is None:
         traces[key] = trace, devices
-    if len(traces) > _MOST_TRACES:
+    if len(traces) > _MAX_TRACES:
         del traces[next(iter(traces))]
     return trace

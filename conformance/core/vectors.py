@@ -1,4 +1,4 @@
-"""What every area's vectors share: the common fields, numbers as bits, and the walk over the edge cases."""
+"""Helpers for every area's vectors: the common fields, numbers as bits, and the loop over edge cases."""
 
 import struct
 from collections.abc import Collection, Iterator
@@ -49,7 +49,7 @@ def each_bounds(low: Array, high: Array) -> tuple[Bounds, ...]:
 
 
 def period_of(values: Array) -> Array:
-    """The shortest start that repeats to give all the values."""
+    """Return the shortest prefix that, repeated, gives all the values."""
     flat = np.asarray(values).astype(np.float64).ravel()
     for length in range(1, min(_LONGEST_PERIOD, flat.size)):
         if np.array_equal(flat[length:], flat[:-length], equal_nan=True):
@@ -58,29 +58,30 @@ def period_of(values: Array) -> Array:
 
 
 def fields_of(config: Any) -> list[Field[Any]]:
-    """A vector is for one rank."""
+    """The config's fields, without those about sharding: vectors describe a single rank."""
     return [field for field in fields(config) if field.name not in ("placements", "rank")]
 
 
 def config_of(config: Any) -> Config:
-    def spelt(value: Any) -> Any:
-        return list(map(spelt, value)) if isinstance(value, tuple) else bits(value) if type(value) is float else value
+    def encoded(value: Any) -> Any:
+        return list(map(encoded, value)) if isinstance(value, tuple) else bits(value) if type(value) is float else value
 
-    return {field.name: spelt(getattr(config, field.name)) for field in fields_of(config)}
+    return {field.name: encoded(getattr(config, field.name)) for field in fields_of(config)}
 
 
 def never_called(*_: object) -> Any:
     raise AssertionError("a vector's bounds come from the reference alone")
 
 
-def taking_everything(subject: Any) -> Any:
+def with_full_domain(subject: Any) -> Any:
+    """Return a copy of the subject whose domain takes every config field except those about sharding."""
     return replace(subject, domain=Domain(tuple(field.name for field in fields_of(subject.config_type))))
 
 
 def each_edge(
     area: Area[Any, Any], subject: Subject, without: Collection[str] = ()
 ) -> Iterator[tuple[Setting[Any], Any, dict[str, Any]]]:
-    """For each edge case that `subject` can take: the setting, the case, and the fields that every vector has."""
+    """Yield the setting, the case and the common vector fields for each edge case that `subject` can take."""
     for rule in (rule for rule in area.rules if rule.id not in without and not rule.lacks(subject)):
         for dtype in rule.dtypes_among(subject.dtypes, quick=False):
             setting, seen = Setting(subject, dtype, EAGER, PROFILES["default"]), set()

@@ -1,4 +1,4 @@
-"""Which part of `stepspec.safe` cures a failure. A test runs each drop-in on the rules that it is said to cure."""
+"""Finds the part of `stepspec.safe` to recommend for a failure. A test checks that each passes those rules."""
 
 from stepspec.adapters import JAX, TENSORFLOW, TORCH, Subject
 from stepspec.adapters.builtin import builtin_of

@@ -1,4 +1,4 @@
-"""A framework that runs an operation on the CPU in place of the device is stopped, or else noted."""
+"""Stops a framework from falling back to the CPU on another device, or else records its warning."""
 
 import re
 import warnings
@@ -18,7 +18,7 @@ _FALLS_BACK = re.compile(r"(fall|fell)\w*[ -]?back.*\bcpu\b|\bcpu\b.*fall\w*[ -]
 
 @contextmanager
 def fallbacks_noted(device: str, noted: list[str]) -> Iterator[None]:
-    """Adds to `noted` each warning of a fall-back, for the backends that have no switch."""
+    """Append each warning about a CPU fallback to `noted`, for backends where fallback cannot be turned off."""
     if kind_of(device) == "cpu":
         yield
         return

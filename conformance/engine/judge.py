@@ -1,4 +1,4 @@
-"""Judges one result: stored inputs, named edges, a search and large cases, with known failures told from new ones."""
+"""Judges one result: runs stored inputs, edge cases, a search and large cases, and tells known failures from new."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -29,7 +29,7 @@ def make_result(target: str, key: Key, verdict: Verdict, **details: Any) -> Resu
 def crash_failure(
     key: Key, symptom: str, detail: str, case: Any, known_entries: list[tuple[KnownFailure, Occurrence]]
 ) -> Failure:
-    """For a case on which a process died or hung."""
+    """Build the failure for a case on which a process died or hung."""
     known, text = first_match(known_entries, symptom, {}), tuple(area_of(key.rule).describe(case))
     explanation = known.explanation if known else None
     return Failure(symptom, "the call", detail, "a result", encode(case, defaults=False), text, known=explanation)
@@ -46,9 +46,10 @@ class _Found:
 
 @dataclass
 class Judge:
-    """`announce` hears of each case before it runs, so that a crash can be put down to its input.
+    """Runs the cases of one rule on one subject, dtype and mode.
 
-    It searches once for each of `seeds` seeds, counted from `seed`, and so tries every case that they would apart.
+    `announce` is called with each case before it runs, so that a crash can be traced to its input. The search runs once
+    for each of `seeds` seeds, starting at `seed`, and so tries every case that separate runs with those seeds would.
     """
 
     target: str
@@ -62,15 +63,15 @@ class Judge:
     def __post_init__(self) -> None:
         self._rule, self._area = RULES[self.key.rule], area_of(self.key.rule)
         self._tried: set[str] = set()
-        self._untried: str | None = None
+        self._unsupported_reason: str | None = None
         self._untried_edges: tuple[str, ...] = ()
         self._known: dict[str, _Found] = {}
         self._new: dict[str, _Found] = {}
         self._fallbacks: list[str] = []
         self._current: Any = None
-        self._searching: int | None = None
-        # For each outcome, the seed that first gave it, or None once a case that no seed changes has.
-        self._shown_by: dict[str, int | None] = {}
+        self._current_seed: int | None = None
+        # For each outcome, the seed that first produced it, or None if a case that needs no seed also did.
+        self._deciding_seeds: dict[str, int | None] = {}
 
     def result(self) -> Result:
         subject, device = self.setting.subject, self.setting.device
@@ -94,7 +95,7 @@ class Judge:
             return self._result("error", reason=str(error) if isinstance(error, AdapterError) else one_line(error))
         if not self._tried:
             return self._result(
-                "unsupported", reason=self._untried or "no case of this rule lies in the subject's domain"
+                "unsupported", reason=self._unsupported_reason or "no case of this rule lies in the subject's domain"
             )
         failures = tuple(map(self._failure, [*self._new.values(), *self._known.values()]))
         absent = {
@@ -104,12 +105,13 @@ class Judge:
         }
         return replace(
             self._result(
-                "fail" if failures else "pass", self._untried and f"some cases are unsupported: {self._untried}"
+                "fail" if failures else "pass",
+                self._unsupported_reason and f"some cases are unsupported: {self._unsupported_reason}",
             ),
             known=bool(failures) and not self._new,
             failures=failures,
             now_passing=() if self._new else tuple(absent),
-            deciding_seed=self._shown_by["new" if self._new else "known" if self._known else "pass"],
+            deciding_seed=self._deciding_seeds["new" if self._new else "known" if self._known else "pass"],
         )
 
     def _run_cases(self) -> None:
@@ -118,10 +120,10 @@ class Judge:
         cases = int(profile.generated_cases * self._rule.effort * self.setting.mode.effort)
         for seed in range(self.seed, self.seed + self.seeds):
             if cases and not self._new:
-                self._searching = seed
+                self._current_seed = seed
                 strategy = self._rule.strategy(self.setting).map(self._admit)
-                search(strategy, self._fails_anew, self.key.seed(seed), cases, profile.shrink_calls)
-        self._searching = None
+                search(strategy, self._has_new_failure, self.key.seed(seed), cases, profile.shrink_calls)
+        self._current_seed = None
         if (limits := size_limits(self.setting)) and not self._new:
             large = self._rule.large_cases(self.setting, limits)
             self._run_each((name, case) for name, raw in large.items() if (case := self._admit(raw)))
@@ -133,10 +135,11 @@ class Judge:
                     self._new.setdefault(symptom, found)
 
     def _fixed_cases(self) -> Iterator[tuple[str | None, Any]]:
+        """Yield the known failures' stored inputs and then the edge cases, each with its edge-case name or None."""
         named = self._rule.edges(self.setting)
         edges = {name: case for name, raw in named.items() if (case := self._admit(raw))}
         names = {repr(case): name for name, case in reversed(edges.items())}
-        # An edge that the domain turns into an earlier one has lost what set it apart.
+        # An edge case also counts as untried if fitting it to the domain made it equal to an earlier one.
         self._untried_edges = tuple(name for name in named if name not in names.values())
         for _, occurrence in self.known_entries:
             if case := self._admit(occurrence.case()):
@@ -146,7 +149,7 @@ class Judge:
     def _admit(self, case: Any) -> Any:
         return self._area.admit(self._rule, self.setting, case)
 
-    def _fails_anew(self, case: Any) -> bool:
+    def _has_new_failure(self, case: Any) -> bool:
         new = {} if repr(case) in self._tried else self._run(case, None)
         # Hypothesis goes from larger cases to smaller ones, so the last to fail is the one to show.
         self._new = new or self._new
@@ -162,7 +165,7 @@ class Judge:
         except MissingFeature:
             raise
         except Unsupported as unsupported:
-            self._untried = self._untried or str(unsupported) or "no reason given"
+            self._unsupported_reason = self._unsupported_reason or str(unsupported) or "no reason given"
             return new
         for mismatch in mismatches:
             if known := first_match(self.known_entries, mismatch.symptom, mismatch.facts):
@@ -170,8 +173,8 @@ class Judge:
             else:
                 new.setdefault(mismatch.symptom, _Found(case, mismatch, edge, None))
         outcome = "new" if new else "known" if mismatches else "pass"
-        if self._searching is None or outcome not in self._shown_by:
-            self._shown_by[outcome] = self._searching
+        if self._current_seed is None or outcome not in self._deciding_seeds:
+            self._deciding_seeds[outcome] = self._current_seed
         self._tried.add(repr(case))
         return new
 
@@ -201,7 +204,7 @@ class Judge:
         if self._area.plot is None:
             return None
         self.announce(found.case)
-        # It looks at steps that the check did not, and an adapter that cannot go there has still failed the rule.
+        # The plot runs steps that the check did not. If the adapter cannot run them, the failure stands without a plot.
         try:
             return self._area.plot(self.setting, found.case, self.key.rule, found.mismatch.facts)
         except (AdapterError, Unsupported):

@@ -1,4 +1,4 @@
-"""Hypothesis, made repeatable and budgeted in calls. Nothing else in the suite runs it."""
+"""Runs Hypothesis repeatably, with a budget counted in calls. All generated cases go through here."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -19,7 +19,7 @@ class _Counterexample(Exception):
 
 
 class _Stop(BaseException):
-    """Leaves Hypothesis at once: it would replay and shrink an `Exception`."""
+    """Stops Hypothesis at once. It is a `BaseException`, since Hypothesis would replay and shrink an `Exception`."""
 
 
 def search(

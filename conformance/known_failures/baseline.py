@@ -1,4 +1,4 @@
-"""Failures on file: the lists that ship with the suite, and a user's own baseline, which has the same format."""
+"""Reads known failures: the lists that ship with the suite, and a user's baseline, which has the same format."""
 
 import tomllib
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ LARGEST_MEBIBYTES = 16
 
 @dataclass(frozen=True)
 class Occurrence:
-    """Where a known failure shows: under `rule`, for every combination of these subjects, dtypes and modes."""
+    """Where a known failure occurs: under `rule`, for every combination of these subjects, dtypes and modes."""
 
     rule: str
     subjects: tuple[str, ...]
@@ -62,9 +62,10 @@ class Occurrence:
 
 @dataclass(frozen=True)
 class KnownFailure:
-    """One defect. It holds once each package in `since` has reached its version, until each in `fixed_in` has.
+    """One defect in a library.
 
-    With `devices`, it holds on those kinds alone.
+    It applies once each package in `since` has reached its version, and until each in `fixed_in` has. If `devices` is
+    set, it applies only on those kinds of device.
     """
 
     id: str
@@ -100,7 +101,11 @@ class KnownFailure:
 
 @dataclass(frozen=True)
 class Baseline:
-    """`passed` holds the results that passed, as "subject rule dtype mode", and `rules` the rules that then existed."""
+    """The contents of a baseline file.
+
+    `passed` lists the results that passed, as "subject rule dtype mode", and `rules` the rules that existed when it was
+    written.
+    """
 
     format_version: int = FORMAT_VERSION
     failure: tuple[KnownFailure, ...] = ()
@@ -136,7 +141,7 @@ def _among(name: str, names: tuple[str, ...]) -> bool:
 def first_match(
     known_entries: list[tuple[KnownFailure, Occurrence]], symptom: str, facts: Facts
 ) -> KnownFailure | None:
-    """Where regions overlap, the failure that comes first in the file is taken for the cause."""
+    """Return the known failure that matches a mismatch. If several do, the first in the file wins."""
     return next((failure for failure, occurrence in known_entries if occurrence.matches(symptom, facts)), None)
 
 

@@ -1,4 +1,4 @@
-"""Brings a baseline's text up to date with a run. What the run does not concern is left as its author wrote it."""
+"""Updates a baseline's TOML from a run's results. Everything else in the file is left as its author wrote it."""
 
 import itertools
 import re
@@ -17,9 +17,9 @@ from stepspec.conformance.known_failures.baseline import FORMAT_VERSION
 from stepspec.conformance.util.text import printable
 
 # A subject, a dtype and a mode.
-Place = tuple[str, ...]
+Combination = tuple[str, ...]
 
-_GONE = "MARKED-FOR-REMOVAL-BY-STEPSPEC"
+_REMOVAL_MARK = "MARKED-FOR-REMOVAL-BY-STEPSPEC"
 _TABLE = re.compile(r"(^[ \t]*#.*\n)*^[ \t]*\[\[ *failure(\.seen)? *]]", re.M)
 _EMPTY = f"""# `stepspec baseline` keeps this file up to date. Give each failure its reason.
 format_version = {FORMAT_VERSION}
@@ -28,7 +28,7 @@ format_version = {FORMAT_VERSION}
 
 @dataclass
 class Draft:
-    """`added` and `removed` hold the ids of the entries that were.
+    """A baseline that is being edited. `added` and `removed` collect the ids of the entries added and removed.
 
     A run on a `device` other than a CPU adds and removes only entries that are tied to that kind of device.
     """
@@ -40,7 +40,7 @@ class Draft:
 
     @staticmethod
     def of(texts: Sequence[str]) -> "Draft":
-        """The first text with the failures of the others after its own."""
+        """Start from the first TOML text, and append the failures of the others."""
         draft = Draft(_parsed(texts[0] if texts else _EMPTY))
         for text in texts[1:]:
             for entry in _parsed(text).get("failure", []):
@@ -52,7 +52,7 @@ class Draft:
         return re.sub(r"(?<=\S)\n+(?=\[\[failure)", _one_blank_line, tomlkit.dumps(self.document)).rstrip() + "\n"
 
     def add_new_failures(self, results: Iterable[Result]) -> None:
-        """One entry for each subject and rule. It comes last, since the first entry that matches is the cause."""
+        """Add an entry for each subject and rule with a new failure. They go last, since the first match wins."""
         groups: dict[tuple[str, str], list[tuple[Result, Failure]]] = defaultdict(list)
         for result in results:
             for failure in (failure for failure in result.failures if failure.known is None):
@@ -63,32 +63,33 @@ class Draft:
             for result, failure in found:
                 alike[failure.symptom, repr(failure.input)].append((result, failure))
             for _, same in sorted(alike.items()):
-                for places in _as_products({(result.subject, result.dtype, result.mode) for result, _ in same}):
-                    entry["seen"].append(_occurrence(rule, places, same[0][1]))
+                for combinations in _as_products({(result.subject, result.dtype, result.mode) for result, _ in same}):
+                    entry["seen"].append(_occurrence(rule, combinations, same[0][1]))
 
     def drop_what_now_passes(self, results: Iterable[Result]) -> None:
-        mended: dict[tuple[str, str], set[Place]] = defaultdict(set)
+        fixed: dict[tuple[str, str], set[Combination]] = defaultdict(set)
         for result in results:
             for known in result.now_passing:
-                mended[known, result.rule].add(_folded((result.subject, result.dtype, result.mode)))
+                fixed[known, result.rule].add(_lowercased((result.subject, result.dtype, result.mode)))
         for entry in self.document.get("failure", []):
             if {kind_of(each) for each in entry.get("devices") or ["cpu"]} != {kind_of(self.device)}:
                 continue
             for position, occurrence in reversed(list(enumerate(entry["seen"]))):
-                _narrow(entry["seen"], position, mended[entry["id"], occurrence["rule"].upper()])
-            if entry["seen"] and all(occurrence["rule"] == _GONE for occurrence in entry["seen"]):
+                _narrow(entry["seen"], position, fixed[entry["id"], occurrence["rule"].upper()])
+            if entry["seen"] and all(occurrence["rule"] == _REMOVAL_MARK for occurrence in entry["seen"]):
                 self.removed.append(str(entry["id"]))
-                entry["id"] = _GONE
-        # Cut from the text, where a comment goes with the table below it; tomlkit gives it to the one above.
+                entry["id"] = _REMOVAL_MARK
+        # Delete from the text, so that the comment above a table goes with it. tomlkit would attach that comment to the
+        # previous table.
         text = self.text()
         starts = [0, *(match.start() for match in _TABLE.finditer(text)), len(text)]
         blocks = (text[first:last] for first, last in itertools.pairwise(starts))
-        self.document = tomlkit.parse("".join(block for block in blocks if _GONE not in block))
+        self.document = tomlkit.parse("".join(block for block in blocks if _REMOVAL_MARK not in block))
 
     def record_passes(self, results: Sequence[Result]) -> None:
         judged = {str(result.key): result.verdict for result in results}
-        folded = {key.lower() for key in judged}
-        passed = {str(key) for key in self.document.get("passed", []) if key.lower() not in folded}
+        lowercased = {key.lower() for key in judged}
+        passed = {str(key) for key in self.document.get("passed", []) if key.lower() not in lowercased}
         passed |= {key for key, verdict in judged.items() if verdict == "pass"}
         for key, names in [("rules", sorted(RULES)), ("passed", sorted(passed))]:
             if self.document.get(key) != names:
@@ -122,7 +123,7 @@ class Draft:
 
 
 def _parsed(text: str) -> Any:
-    """With `failure` and `seen` as arrays of tables, however they were written."""
+    """Parse a baseline, converting `failure` and `seen` to arrays of tables if they were written inline."""
     document = tomlkit.parse(text)
     _as_tables(document, "failure")
     for entry in document.get("failure", []):
@@ -141,14 +142,14 @@ def _as_tables(holder: Any, key: str) -> None:
 
 
 def _one_blank_line(match: re.Match[str]) -> str:
-    """Before each table, unless a comment leads into it."""
+    """Return the separator to put before a table: one blank line, unless the line above is a comment."""
     line = match.string[match.string.rfind("\n", 0, match.start()) + 1 : match.start()]
     return match[0] if line.lstrip().startswith("#") else "\n\n"
 
 
-def _occurrence(rule: str, places: dict[str, list[str]], failure: Failure) -> Any:
+def _occurrence(rule: str, combinations: dict[str, list[str]], failure: Failure) -> Any:
     occurrence = tomlkit.table()
-    occurrence.update(rule=rule, **places, symptoms=[failure.symptom], input=_inline(failure.input))
+    occurrence.update(rule=rule, **combinations, symptoms=[failure.symptom], input=_inline(failure.input))
     return occurrence
 
 
@@ -164,12 +165,12 @@ def _inline(value: Any) -> Any:
     return value
 
 
-def _narrow(seen: Any, position: int, mended: set[Place]) -> None:
-    """Take the mended places out of one occurrence, which may split it or leave nothing of it."""
+def _narrow(seen: Any, position: int, fixed: set[Combination]) -> None:
+    """Remove the combinations that now pass from one occurrence. This may split it, or mark it for removal."""
     occurrence = seen[position]
-    places = set(itertools.product(*(map(str, occurrence[key]) for key in ("subjects", "dtypes", "modes"))))
-    left = {place for place in places if _folded(place) not in mended}
-    if left == places:
+    combinations = set(itertools.product(*(map(str, occurrence[key]) for key in ("subjects", "dtypes", "modes"))))
+    left = {combination for combination in combinations if _lowercased(combination) not in fixed}
+    if left == combinations:
         return
     products = _as_products(left)
     for index, product in enumerate(products):
@@ -179,13 +180,13 @@ def _narrow(seen: Any, position: int, mended: set[Place]) -> None:
             seen.insert(position + index, occurrence)
         occurrence.update(product)
     if not products:
-        occurrence["rule"] = _GONE
+        occurrence["rule"] = _REMOVAL_MARK
 
 
-def _as_products(places: set[Place]) -> list[dict[str, list[str]]]:
-    """Lists of subjects, dtypes and modes whose combinations are exactly `places`."""
+def _as_products(combinations: set[Combination]) -> list[dict[str, list[str]]]:
+    """Lists of subjects, dtypes and modes whose combinations are exactly `combinations`."""
     modes, dtypes, subjects = defaultdict(list), defaultdict(list), defaultdict(list)
-    for subject, dtype, mode in sorted(places):
+    for subject, dtype, mode in sorted(combinations):
         modes[subject, dtype].append(mode)
     for (subject, dtype), names in modes.items():
         dtypes[subject, tuple(names)].append(dtype)
@@ -194,5 +195,5 @@ def _as_products(places: set[Place]) -> list[dict[str, list[str]]]:
     return [{"subjects": names, "dtypes": list(key[0]), "modes": list(key[1])} for key, names in subjects.items()]
 
 
-def _folded(place: Place) -> Place:
-    return tuple(map(str.lower, place))
+def _lowercased(combination: Combination) -> Combination:
+    return tuple(map(str.lower, combination))

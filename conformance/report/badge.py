@@ -19,7 +19,7 @@ class Badge:
 
     @staticmethod
     def of(entries: Sequence[Entry]) -> "Badge":
-        """It counts rules, as the matrix does."""
+        """Build the badge for these entries. Like the matrix, it counts rules and not results."""
         rules = Tally.of(result for entry in entries for result in entry.results).rules
         if rules["error"]:
             return Badge("error", "8250df")

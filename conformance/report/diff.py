@@ -14,7 +14,7 @@ KINDS: tuple[Kind, ...] = ("broke", "no longer runs", "falls back", "fixed", "ne
 
 @dataclass(frozen=True)
 class Change:
-    """`old` or `new` is None where that report lacks the result."""
+    """One result that differs between two reports. `old` or `new` is None if that report lacks the result."""
 
     kind: Kind
     key: Key
@@ -46,13 +46,16 @@ def _kind(old: Result | None, new: Result | None) -> Kind | None:
     if new.verdict == "pass":
         return unchanged or ("fixed" if old.verdict == "fail" else None)
     gained = (failure for failure in new.failures if not (failure.known or _is_among(failure, old.failures)))
-    # On another device, a defect that the first did not show is a difference, on file or not.
+    # On another device, a defect that the first did not show is a difference, even if it is a known one.
     causes = [{failure.known.id for failure in each.failures if failure.known} for each in (old, new)]
     other_cause = old.device != new.device and old.known and bool(causes[1] - causes[0])
     return "broke" if old.verdict == "pass" or any(gained) or other_cause else unchanged
 
 
 def _is_among(failure: Failure, earlier: tuple[Failure, ...]) -> bool:
-    """One that was on file counts only on the same input: elsewhere, its symptom is outside the known region."""
+    """Whether an earlier failure is the same as this new one.
+
+    A known failure is the same only on the same input: on any other, the symptom lies outside its known region.
+    """
     alike = (other for other in earlier if other.symptom == failure.symptom)
     return any(other.known is None or repr(other.input) == repr(failure.input) for other in alike)

@@ -27,6 +27,7 @@ class Example:
 
     @property
     def harm(self) -> tuple[int, int, int]:
+        """The sort key, most harmful first: the index in `TIERS`, the area's priority, and the rule's position."""
         known, symptom = self.failure.known, self.failure.symptom
         if self.result.level == "SHOULD":
             tier = 3
@@ -39,13 +40,13 @@ class Example:
 
 @dataclass
 class Finding:
-    """One defect, with the libraries that inherit it. One that is not on file is one subject's, under one rule."""
+    """One defect, with the libraries that inherit it. New failures are grouped by subject and rule instead."""
 
     seen: list[Example] = field(default_factory=list)
 
     @property
     def example(self) -> Example:
-        """The gravest, from the library that the defect is in, on its shortest input."""
+        """The example to show: from the library that has the defect, the most harmful, with the shortest input."""
         return min(
             self.seen, key=lambda s: (_is_inherited(s.failure.known), s.harm, len("".join(s.failure.input_text)))
         )

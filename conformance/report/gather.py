@@ -29,7 +29,10 @@ class Source:
 
 @dataclass
 class Entry:
-    """`run` tells apart entries that are otherwise the same. `origins` holds the source of each result."""
+    """The results of one release of one library on one device.
+
+    `run` tells apart entries that are otherwise the same. `origins` holds the report that each result came from.
+    """
 
     target: str
     version: str
@@ -53,11 +56,11 @@ class Entry:
 
     @property
     def name(self) -> str:
-        """The device is named only if it is no CPU."""
+        """The entry's display name, which includes the device unless it is a CPU."""
         return " ".join(filter(None, [self.target, self.version, self.device * (self.device != "cpu"), self.run]))
 
     def tallies(self) -> dict[str, Tally]:
-        """By area. A library that would not import is an error in each."""
+        """The tally of each area. A library that failed to import counts as an error in every area."""
         by_area = defaultdict(list)
         for result in self.results:
             for area in AREAS if result.area == "*" else [result.area]:
@@ -66,7 +69,7 @@ class Entry:
 
 
 def read_all(paths: Sequence[Path]) -> list[Source]:
-    """A folder stands for the JSON files directly in it, other than a badge's."""
+    """Read reports. A folder means the JSON files directly in it, except those of badges."""
     files = []
     for path in paths:
         inside = sorted(filter(_may_be_a_report, path.iterdir())) if path.is_dir() else [path]
@@ -77,7 +80,7 @@ def read_all(paths: Sequence[Path]) -> list[Source]:
 
 
 def gather(sources: Sequence[Source], overlap: Overlap = "refuse") -> list[Entry]:
-    """In the order of the built-in targets; within one, a CPU first and then the newest release."""
+    """Group results into entries, in the order of the built-in targets, then CPU first, then newest release first."""
     entries: dict[tuple[str, str, str, str], Entry] = {}
     for number, source in enumerate(sources, 1):
         by_target = defaultdict(list)
@@ -104,7 +107,7 @@ def gather(sources: Sequence[Source], overlap: Overlap = "refuse") -> list[Entry
 
 
 def areas_of(entries: Iterable[Entry]) -> list[str]:
-    """Those that some entry has: the specification's in its order, and then any from a newer suite."""
+    """The areas that have results: the specification's in its order, then any from a newer stepspec."""
     present = {area for entry in entries for area in entry.tallies()}
     return [*(area for area in AREAS if area in present), *sorted(present - set(AREAS))]
 
@@ -117,8 +120,8 @@ def version_of(report: Report, target: str) -> str:
 def _may_be_a_report(path: Path) -> bool:
     if path.suffix.lower() != ".json":
         return False
-    beside_a_picture = path.with_suffix(".svg").exists() and path.is_file() and path.stat().st_size < _LARGEST_BADGE
-    return not (beside_a_picture and b'"schemaVersion"' in path.read_bytes())
+    beside_an_svg = path.with_suffix(".svg").exists() and path.is_file() and path.stat().st_size < _LARGEST_BADGE
+    return not (beside_an_svg and b'"schemaVersion"' in path.read_bytes())
 
 
 def _add(entry: Entry, source: Source, results: list[Result]) -> None:

@@ -1,4 +1,4 @@
-"""The JSON report, from which every other account of a run is derived."""
+"""The JSON report, from which every other output format is derived."""
 
 import json
 import platform
@@ -23,10 +23,11 @@ LARGEST_MEBIBYTES = 256
 
 @dataclass(frozen=True)
 class Report:
-    """`device` names where the results really came from. `complete` is false if the run was interrupted.
+    """The results of one run, and the environment that it ran in.
 
-    `libraries` gives, for each target that has one, the key in `packages` of the library under test.
-    `seeds` is how many were searched with, counted from `seed`.
+    `device` names where the results really came from. `complete` is false if the run was interrupted. `libraries`
+    gives, for each target that has one, the key in `packages` of the library under test. `seeds` is the number of seeds
+    searched, starting at `seed`.
     """
 
     schema_version: int
@@ -52,7 +53,7 @@ class Report:
         return f"seed {self.seed}" if self.seeds == 1 else f"seeds {self.seed} to {self.seed + self.seeds - 1}"
 
     def seed_dependent(self) -> list[Result]:
-        """In a run of several seeds, the results whose verdict no stored input or named edge settles."""
+        """The results whose verdict rests on a generated case. Empty unless the run searched several seeds."""
         return [result for result in self.results if self.seeds > 1 and result.deciding_seed is not None]
 
     def exit_status(self, strict: bool) -> int:

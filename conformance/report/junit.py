@@ -35,13 +35,13 @@ def _case(suite: ElementTree.Element, result: Result) -> None:
     name = f"{result.rule} [{result.dtype}, {result.mode}]" + " (shimmed)" * result.shimmed
     case, status = _child(suite, "testcase", classname=result.subject, name=name), status_of(result)
     if status == "new":
-        accounts = [
+        details = [
             "\n".join([*each.input_text, f"{each.what}: {observed_text(each)}", f"acceptable: {acceptable_text(each)}"])
             for each in result.failures
             if not each.known
         ]
         message = f"breaks {result.rule} ({result.level})"
-        _child(case, "failure", type=result.level, message=message).text = printable("\n\n".join(accounts))
+        _child(case, "failure", type=result.level, message=message).text = printable("\n\n".join(details))
     elif result.regression:
         _child(case, "failure", type="regression", message=f"passed in the baseline: {result.reason}")
     elif status == "known":

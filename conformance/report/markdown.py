@@ -22,7 +22,7 @@ _PLAIN_WORDS = re.compile(r"[A-Za-z0-9][A-Za-z0-9 -]*")
 
 
 def summary(entries: Sequence[Entry], benchmarks: Sequence[Measurement] = ()) -> str:
-    """What is new comes before the matrix, so that it is the last thing to be cut."""
+    """Render the Markdown summary. New failures come first, so that they are the last to be cut if it is too long."""
     counts = Counter(status_of(result) for entry in entries for result in entry.results)
     totals = ", ".join(f"{MARKS[status]} {WORDS[status]}: {counts[status]}" for status in MARKS)
     found = findings(entries)
@@ -84,7 +84,7 @@ def code(text: str) -> str:
     """A code span, in which nothing is markup, a link or a mention."""
     text = " ".join(printable(text).split())
     text = (text[: _LONGEST_QUOTE - 1] + "…" if len(text) > _LONGEST_QUOTE else text) or " "
-    # It would otherwise end a marked part of a document.
+    # Break up an HTML comment, which could otherwise end a marked part of a document.
     text = text.replace("<!--", "<!\u200b--")
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}{text}{fence}" if len(fence) == 1 else f"{fence} {text} {fence}"
@@ -95,7 +95,7 @@ def _words(text: str) -> str:
 
 
 def _prose(text: str) -> str:
-    """Each word that could be markup, a link or a mention becomes code."""
+    """Escape prose: each word that could be markup, a link or a mention is put in a code span."""
     words = printable(text)[: 2 * _LONGEST_QUOTE].split()
     harmless = re.compile(r"\(?[A-Za-z0-9][A-Za-z0-9'%-]*(\.[0-9]+%?)?\)?[.,;:]?|[-/]")
     return " ".join(word if harmless.fullmatch(word) else _code_before_punctuation(word) for word in words)

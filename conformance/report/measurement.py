@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Measurement:
-    """`seconds` is the fastest of `rounds` calls after the first, which compiles and takes `first_seconds`.
+    """The timing of one operation of one subject.
 
-    `floor_seconds` is the same for `floor`, timed between those calls. `moved_bytes` is the least traffic that the
-    operation needs, and `peak_bytes` the most memory that one call added. `error` is the largest relative departure
-    from the reference, and `agrees` says whether that is acceptable.
+    `seconds` is the fastest of `rounds` calls after the first, which compiles and takes `first_seconds`.
+    `floor_seconds` is the same for `floor`, timed between those calls. `moved_bytes` is the least memory traffic that
+    the operation needs, and `peak_bytes` the most memory that one call added. `error` is the largest relative
+    difference from the reference, and `agrees` says whether that is acceptable.
     """
 
     target: str

@@ -1,4 +1,4 @@
-"""The five ways that a result can stand, and how a group of results is summed up."""
+"""The five statuses of a result, and the tally of a group of results."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from stepspec.conformance.core.results import Result
 
 Status: TypeAlias = Literal["error", "new", "known", "pass", "unsupported"]
 
-# The gravest first. Each has a mark of its own shape, so that none depends on colour.
+# The most severe first. Each mark has its own shape, so that none depends on colour.
 MARKS: dict[Status, str] = {"error": "!", "new": "✕", "known": "▲", "pass": "✓", "unsupported": "∅"}
 WORDS: dict[Status, str] = {
     "error": "error", "new": "new failure", "known": "known failure", "pass": "pass", "unsupported": "unsupported",
@@ -23,13 +23,13 @@ def status_of(result: Result) -> Status:
     return result.verdict
 
 
-def gravest(statuses: Iterable[Status]) -> Status:
+def most_severe(statuses: Iterable[Status]) -> Status:
     return min(statuses, key=list(MARKS).index, default="unsupported")
 
 
 @dataclass(frozen=True)
 class Tally:
-    """Counts rules, not results: a rule stands as the gravest of its results, so more modes make no library worse."""
+    """Counts rules by status. A rule takes the worst status of its results, so extra modes do not inflate the count."""
 
     rules: Counter[Status]
     must: int
@@ -40,13 +40,13 @@ class Tally:
         by_rule: dict[tuple[str, str], Status] = {}
         for result in results:
             key = result.rule, result.level
-            by_rule[key] = gravest([status_of(result), by_rule.get(key, "unsupported")])
+            by_rule[key] = most_severe([status_of(result), by_rule.get(key, "unsupported")])
         broken = Counter(level for (_, level), status in by_rule.items() if status in ("new", "known"))
         return Tally(Counter(by_rule.values()), broken["MUST"], broken["SHOULD"])
 
     @property
     def status(self) -> Status:
-        return gravest(self.rules)
+        return most_severe(self.rules)
 
     @property
     def judged(self) -> int:
@@ -54,7 +54,7 @@ class Tally:
 
     @property
     def broken(self) -> str:
-        """Such as "2 MUST, 1 SHOULD"."""
+        """The broken rules as text, such as "2 MUST, 1 SHOULD"."""
         return ", ".join(f"{count} {level}" for count, level in [(self.must, "MUST"), (self.should, "SHOULD")] if count)
 
 

@@ -1,4 +1,4 @@
-"""The account of a run in a terminal: failures first, then a closing table."""
+"""Prints a run's results in a terminal: failures first, then a summary table."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -16,12 +16,12 @@ from stepspec.conformance.runner.wording import failure_fields, replay_command
 from stepspec.conformance.util.text import printable
 
 _COLUMNS = {"pass": "green", "new": "bold red", "known": "yellow", "unsupported": "dim", "error": "bold magenta"}
-# A narrow selection is someone looking at one failure, so known ones are then shown in full too.
+# With this few results the user is looking at one failure, so known failures are shown in full too.
 _FEW_RESULTS = 4
 
 
 def plain(text: str, style: str = "") -> Text:
-    """Text from a library or an adapter is never markup, and never moves the cursor."""
+    """Wrap text from a library or an adapter, so that it is not read as markup and cannot move the cursor."""
     return Text(printable(text), style)
 
 
@@ -39,12 +39,12 @@ def show(console: Console, report: Report, strict: bool, verbose: bool) -> None:
         _known_failures(console, report.results)
     _failures(console, report, known_too=in_full)
     _remarks(console, report, unsupported_too=in_full)
-    console.print(_closing_table(report.results))
-    console.print(_closing_line(report, strict))
+    console.print(_summary_table(report.results))
+    console.print(_summary_lines(report, strict))
 
 
 def _failures(console: Console, report: Report, known_too: bool) -> None:
-    """One account for each subject, rule and cause; other dtypes and modes are only named."""
+    """Print one block for each subject, rule and cause, with its other dtypes and modes only listed."""
     alike: dict[tuple[str, str, str], list[tuple[Result, Failure]]] = defaultdict(list)
     for result in report.results:
         for failure in result.failures:
@@ -115,20 +115,20 @@ def _remarks(console: Console, report: Report, unsupported_too: bool) -> None:
         console.print()
 
 
-def _closing_table(results: Sequence[Result]) -> Table:
+def _summary_table(results: Sequence[Result]) -> Table:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for result in results:
         counts[result.subject + " *" * result.shimmed][status_of(result)] += 1
-    closing = table("subject", *(name.replace("unsupported", "n/a") for name in _COLUMNS), numeric_from=1)
+    summary = table("subject", *(name.replace("unsupported", "n/a") for name in _COLUMNS), numeric_from=1)
     for subject, count in counts.items():
-        closing.add_row(
+        summary.add_row(
             plain(subject),
             *(Text(str(count[name] or "."), style * bool(count[name])) for name, style in _COLUMNS.items()),
         )
-    return closing
+    return summary
 
 
-def _closing_line(report: Report, strict: bool) -> Text:
+def _summary_lines(report: Report, strict: bool) -> Text:
     results = report.results
     count: Counter[str] = Counter(map(status_of, results))
     new_must = sum(result.is_new_failure and result.level == "MUST" for result in results)

@@ -1,4 +1,4 @@
-"""Benchmarks sorted into tables, in words that a terminal, Markdown and the site share."""
+"""Groups benchmarks into tables, and formats their cells for the terminal, Markdown and the site."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ class TimingTable:
 
     @property
     def longest(self) -> float:
-        """The ratio that fills a bar. One row far out would leave the others slivers, so it is cut short."""
+        """The ratio at which a bar is full. It is capped, so that one outlier does not make the other bars tiny."""
         ratios = sorted(row.ratio for row in self.rows if row.ratio is not None)
         return max(1.25, min(ratios[-1], 4 * ratios[len(ratios) // 2])) if ratios else 0.0
 
@@ -35,7 +35,7 @@ def tables_by_operation(measurements: Iterable[Measurement]) -> dict[str, list[T
 
 
 def cells(row: Measurement) -> list[str]:
-    """One for each of `COLUMNS`."""
+    """Format a row as one string for each of `COLUMNS`."""
     return [
         duration(row.seconds),
         "" if row.ratio is None else f"{row.ratio:.2f}" if row.ratio >= 0.1 else f"1/{1 / row.ratio:.0f}",

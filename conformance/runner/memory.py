@@ -9,7 +9,7 @@ _SHARE_FOR_WORKERS = 0.75
 
 
 def default_limit(jobs: int) -> float:
-    """In GiB: an equal part of most of the machine's memory, so that a runaway subject cannot take the parent down."""
+    """A worker's default limit in GiB: its share of most of the memory, so a runaway subject cannot kill the parent."""
     try:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * _SHARE_FOR_WORKERS / jobs / GIBIBYTE
     except (AttributeError, ValueError, OSError):
@@ -17,7 +17,7 @@ def default_limit(jobs: int) -> float:
 
 
 def resident(pid: int) -> float:
-    """In GiB, without the pages that are shared with files, such as a framework's libraries."""
+    """A process's resident memory in GiB, without file-backed pages such as a framework's libraries."""
     try:
         _, pages, shared, *_ = map(int, Path(f"/proc/{pid}/statm").read_text().split())
     except (OSError, ValueError):
@@ -26,6 +26,6 @@ def resident(pid: int) -> float:
 
 
 def raise_oom_score() -> None:
-    """If the system runs out first, as under a container's limit, it should end this process and not its parent."""
+    """Make the OOM killer pick this process before its parent, for example under a container's memory limit."""
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")

@@ -29,9 +29,9 @@ class SubjectInfo:
 
 @dataclass(frozen=True)
 class Description:
-    """A loaded target, or the `import_error` of an installed library that would not load.
+    """What a worker reports after loading a target. `import_error` is set if an installed library failed to import.
 
-    `library` is the one of `packages` that is under test.
+    `library` is the key in `packages` of the library under test.
     """
 
     subjects: tuple[SubjectInfo, ...]
@@ -59,7 +59,7 @@ class WorkerConfig:
 
 @dataclass(frozen=True)
 class CompareRequest:
-    """`case` is that of the subject's area."""
+    """The input of the "compare" task. `case` is an encoded case of the subject's area."""
 
     subject: str
     case: Any

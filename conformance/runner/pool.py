@@ -1,4 +1,4 @@
-"""Shares a run's results out among workers, with no more of them at once than there are jobs."""
+"""Distributes a run's work among workers, at most `jobs` at a time."""
 
 import contextlib
 import threading
@@ -26,7 +26,7 @@ class Pool:
         self._lock, self._closed = threading.Lock(), False
 
     def describe(self) -> dict[str, Description]:
-        """Load every target. The last workers to start stay for the run."""
+        """Load every target and return their descriptions. The last workers to start are kept for the run."""
         names, descriptions = list(self._configs), {}
         starts = deque(names * (self._jobs // len(names) or 1))
         alive = deque(self._spawn(starts.popleft()) for _ in range(min(self._jobs, len(starts))))
@@ -39,24 +39,24 @@ class Pool:
         return descriptions | {name: workers[0].description() for name, workers in self._idle.items()}
 
     def judge(self, target: str, key: Key) -> Result:
-        """One result, for a caller that sets its own order. Each target that it visits keeps a worker."""
+        """Judge one result, for a caller that sets its own order. One worker stays alive for each target used."""
         if not self._idle[target]:
             self._idle[target].append(self._spawn(target))
         return self._idle[target][0].judge(key)
 
     def judge_all(self, plan: Mapping[str, list[Key]], on_result: OnResult) -> None:
         self._pending = {name: _batches(keys) for name, keys in plan.items()}
-        # Lanes work from opposite ends, so that they seldom compile the same operations.
-        ends = [-(lane % 2) for lane in range(self._jobs)]
+        # Threads take batches from opposite ends of the list, so that they seldom compile the same operations.
+        ends = [-(index % 2) for index in range(self._jobs)]
         with ThreadPoolExecutor(self._jobs) as threads:
             try:
-                for lane in as_completed([threads.submit(self._lane, end, on_result) for end in ends]):
-                    lane.result()
+                for future in as_completed([threads.submit(self._run_batches, end, on_result) for end in ends]):
+                    future.result()
             finally:
                 self.close()
 
     def visit(self, task: Callable[[Worker], Done]) -> list[Done]:
-        """The task for each target in order, on a worker of its own."""
+        """Run `task` on a new worker for each target, and return the results in the targets' order."""
 
         def for_target(name: str) -> Done:
             with self._lock:
@@ -81,22 +81,22 @@ class Pool:
             for worker in self._workers:
                 worker.close()
 
-    def _lane(self, end: int, on_result: OnResult) -> None:
-        while worker := self._claim():
+    def _run_batches(self, end: int, on_result: OnResult) -> None:
+        while worker := self._next_worker():
             name = worker.config.target.name
             worker.description()
             while batch := self._next_batch(name, end):
                 for key in batch:
                     result = worker.judge(key)
-                    # A worker that was killed on the way out has found nothing about its subject.
+                    # Closing the pool killed the worker, so this result says nothing about the subject.
                     if self._closed:
                         return
                     on_result(name, key, result)
             with self._lock:
                 worker.close()
 
-    def _claim(self) -> Worker | None:
-        """A waiting worker; else one for a target that nobody has started; else one to share a long backlog."""
+    def _next_worker(self) -> Worker | None:
+        """Pick an idle worker, else a new one for an unstarted target, else a new one to share a long backlog."""
         with self._lock:
             for name in (name for name, batches in self._pending.items() if not batches):
                 for worker in self._idle.pop(name, []):
@@ -121,7 +121,7 @@ class Pool:
 
 
 def _batches(keys: list[Key]) -> list[list[Key]]:
-    """A subject's results in one dtype stay in one worker, which keeps what it has compiled."""
+    """Group keys by subject and dtype, so that each group runs in one worker and reuses what it has compiled."""
     grouped = defaultdict(list)
     for key in keys:
         grouped[key.subject, key.dtype].append(key)

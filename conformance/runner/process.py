@@ -26,8 +26,8 @@ from stepspec.conformance.util.serialization import decode, encode
 _IMPORT_SECONDS = 600.0
 _POLL_SECONDS = 0.05
 _LAST_MESSAGE_SECONDS = 1.0
-_LONGEST_LOG = 2**20
-_MOST_GROWTH_GIBIBYTES = 0.6
+_MAX_LOG_BYTES = 2**20
+_MAX_GROWTH_GIBIBYTES = 0.6
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,14 @@ class Limits:
 
 
 class WorkerLost(Exception):
-    """The worker died, hung or outgrew its memory."""
+    """The worker died, hung or exceeded its memory limit."""
 
     def __init__(self, symptom: str, detail: str):
         self.symptom, self.detail = symptom, detail
 
 
 class Worker:
-    """Starts at once, and imports its target in the background."""
+    """A worker process. It starts on construction, and imports its target in the background."""
 
     def __init__(self, config: WorkerConfig, limits: Limits):
         self.config, self.limits = config, limits
@@ -76,12 +76,12 @@ class Worker:
         try:
             result = decode(Result, self.ask("judge", key, cases.append))
         except WorkerLost as lost:
-            return self._lost_result(key, lost, cases, description)
+            return self._crash_result(key, lost, cases, description)
         self._replace_if_grown()
         return result
 
     def ask(self, task: str, payload: object, on_case: Callable[[Any], None] = lambda case: None) -> Any:
-        """The worker's reply, as plain data. After `WorkerLost`, a new worker has been started."""
+        """Send a task and return the reply as plain data. After `WorkerLost`, the worker has been restarted."""
         self.description()
         try:
             self._send([task, payload])
@@ -100,7 +100,7 @@ class Worker:
 
     def _start(self) -> None:
         self._description = None
-        self._first_held = 0.0
+        self._initial_memory = 0.0
         # A folder of its own, since a killed worker cannot tidy up.
         self._scratch = tempfile.TemporaryDirectory(prefix="stepspec-", ignore_cleanup_errors=True)
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
@@ -115,15 +115,15 @@ class Worker:
             start_new_session=True,
         )
         self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        threading.Thread(target=_pump, args=(self._process.stdout, self._messages), daemon=True).start()
+        threading.Thread(target=_read_lines, args=(self._process.stdout, self._messages), daemon=True).start()
         self._send(self.config)
 
     def _replace_if_grown(self) -> None:
-        """Compilers keep all that they have made, and give no memory back."""
-        held = resident(self._process.pid)
-        # After its first result, by when it has started the device.
-        self._first_held = self._first_held or held
-        if held - self._first_held > _MOST_GROWTH_GIBIBYTES and not self._closed:
+        """Restart the worker if its memory has grown too much. Compilers cache everything and never free it."""
+        memory_used = resident(self._process.pid)
+        # Growth is measured from the first result, by which time the device is initialised.
+        self._initial_memory = self._initial_memory or memory_used
+        if memory_used - self._initial_memory > _MAX_GROWTH_GIBIBYTES and not self._closed:
             self._stop()
             self._start()
 
@@ -157,32 +157,32 @@ class Worker:
                 line = self._messages.get(timeout=_POLL_SECONDS)
                 break
             except queue.Empty:
-                self._watch(deadline, timeout)
+                self._check_health(deadline, timeout)
         if line is None:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(timeout)
-            raise self._ending()
+            raise self._exit_error()
         kind, payload = json.loads(line)
         return kind, payload
 
-    def _watch(self, deadline: float, timeout: float) -> None:
+    def _check_health(self, deadline: float, timeout: float) -> None:
         # A child that it forked can keep the pipe open after it has died.
         if self._process.poll() is not None:
             time.sleep(_LAST_MESSAGE_SECONDS)
             if self._messages.empty():
-                raise self._ending()
+                raise self._exit_error()
         elif resident(self._process.pid) > self.limits.memory:
             raise WorkerLost(
                 "crash", f"the process was ended for holding over {self.limits.memory:.3g} GiB (--max-memory)"
             )
         elif time.monotonic() > deadline:
             raise WorkerLost("hang", f"no answer within {timeout:g} s")
-        # Only its last words are wanted, and endless output would fill the disk.
+        # Only the last line is ever reported, and endless output would fill the disk.
         with contextlib.suppress(ValueError):
-            if os.fstat(self._log.fileno()).st_size > _LONGEST_LOG:
+            if os.fstat(self._log.fileno()).st_size > _MAX_LOG_BYTES:
                 self._log.truncate(0)
 
-    def _ending(self) -> WorkerLost:
+    def _exit_error(self) -> WorkerLost:
         status = self._process.poll()
         if status is None:
             return WorkerLost("crash", "the process closed its connection")
@@ -196,7 +196,7 @@ class Worker:
                 return f" after printing: {lines[-1][:200]}"
         return ""
 
-    def _lost_result(self, key: Key, lost: WorkerLost, cases: list[Any], description: Description) -> Result:
+    def _crash_result(self, key: Key, lost: WorkerLost, cases: list[Any], description: Description) -> Result:
         target, area = self.config.target.name, area_of(key.rule)
         if not cases:
             return make_result(target, key, "error", reason=f"before any case had started, {lost.detail}")
@@ -212,7 +212,7 @@ def _signal_name(number: int) -> str:
     return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
 
 
-def _pump(pipe: IO[bytes], messages: "queue.SimpleQueue[bytes | None]") -> None:
+def _read_lines(pipe: IO[bytes], messages: "queue.SimpleQueue[bytes | None]") -> None:
     with pipe:
         for line in pipe:
             if line.endswith(b"\n"):

@@ -28,7 +28,7 @@ Test = TypeVar("Test", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Check:
-    """One result. Calling it passes, fails, skips or xfails the test in hand."""
+    """The check for one result. Calling it passes, fails, skips or xfails the current test."""
 
     key: Key | None
     judge: Callable[[], Result]
@@ -41,7 +41,7 @@ class Check:
             result = self.judge()
         except UsageError as error:
             raise pytest.fail.Exception(f"stepspec: {error}", pytrace=False) from None
-        _conclude(result, self.options, self.strict)
+        _report_to_pytest(result, self.options, self.strict)
 
 
 def parametrize_with_checks(
@@ -62,12 +62,14 @@ def parametrize_with_checks(
     given: list[Any] = [subjects] if isinstance(subjects, Subject | str) else list(subjects)
 
     def decorate(test: Test) -> Test:
-        home = Path(inspect.getfile(test))
+        test_file = Path(inspect.getfile(test))
         try:
-            path = None if baseline is None else home.parent / baseline
+            path = None if baseline is None else test_file.parent / baseline
             options = Options(device=device, profile=profile, seed=seed, baseline=path, jobs=1, imports=tuple(imports))
             in_workers = bool(given) and all(isinstance(item, str) for item in given)
-            checks = _in_workers(given, options, strict) if in_workers else _in_process(given, home, options, strict)
+            checks = (
+                _in_workers(given, options, strict) if in_workers else _in_process(given, test_file, options, strict)
+            )
         except UsageError as error:
             raise pytest.Collector.CollectError(f"stepspec: {error}") from None
         parametrized: Test = pytest.mark.parametrize("check", checks.values(), ids=checks)(test)
@@ -105,8 +107,8 @@ def _in_workers(targets: list[str], options: Options, strict: bool) -> dict[str,
     return checks
 
 
-def _in_process(given: list[Any], home: Path, options: Options, strict: bool) -> dict[str, Check]:
-    target = Target(str(home), str(home))
+def _in_process(given: list[Any], test_file: Path, options: Options, strict: bool) -> dict[str, Check]:
+    target = Target(str(test_file), str(test_file))
     subjects = {subject.name: subject for subject in subjects_among(given, target)}
     description = describe(target, list(subjects.values()), options.device)
 
@@ -119,7 +121,7 @@ def _in_process(given: list[Any], home: Path, options: Options, strict: bool) ->
         return WorkerConfig(target, options.device, options.profile, options.seed, known, options.imports)
 
     def judge(key: Key) -> Result:
-        # Under `-W error` a warning about an overflow would be an exception, and another verdict than a worker's.
+        # Under `-W error` an overflow warning would raise, and give a different verdict from a worker's.
         with warnings.catch_warnings(action="ignore"):
             return config().baseline.mark_changes(key, judge_key(config(), description, subjects[key.subject], key))
 
@@ -132,22 +134,24 @@ def _label(key: Key) -> str:
     return "-".join(str(key).split())
 
 
-def _conclude(result: Result, options: Options, strict: bool) -> None:
+def _report_to_pytest(result: Result, options: Options, strict: bool) -> None:
     now_passing = f"{headline(result)}: no longer shows {', '.join(result.now_passing)}"
     if result.exit_status(strict):
-        pytest.fail(_account(result, options) if result.is_new_failure else result.reason or now_passing, pytrace=False)
+        pytest.fail(
+            _failure_text(result, options) if result.is_new_failure else result.reason or now_passing, pytrace=False
+        )
     if result.now_passing:
-        # A mended bug is pointed out, and fails no run that has `-W error`.
+        # Warn about a fixed bug, without failing a run that has `-W error`.
         with warnings.catch_warnings(action="always"):
             warnings.warn(now_passing, stacklevel=1)
     if result.verdict == "unsupported":
         pytest.skip(result.reason or "")
     if result.verdict == "fail":
         known = result.failures[0].known
-        pytest.xfail(known.reason if known else f"new, and not counted:\n{_account(result, options)}")
+        pytest.xfail(known.reason if known else f"new, and not counted:\n{_failure_text(result, options)}")
 
 
-def _account(result: Result, options: Options) -> str:
+def _failure_text(result: Result, options: Options) -> str:
     replay = replay_command(result, options.device, options.profile, options.seed, options.imports)
     fields = failure_fields(result, result.failures[0], replay)
     return "\n".join(

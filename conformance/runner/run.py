@@ -22,7 +22,7 @@ from stepspec.conformance.util.errors import UsageError, choose, near_miss
 DEFAULT_SEED = 0
 DEFAULT_TIMEOUT = 300.0
 # Each worker imports a framework, which takes seconds and about a gigabyte.
-_MOST_DEFAULT_JOBS = 4
+_MAX_DEFAULT_JOBS = 4
 
 
 @dataclass(frozen=True)
@@ -54,14 +54,14 @@ class Run:
 
     def __init__(self, targets: list[Target], options: Options):
         self.options = options
-        self._own = own = None if options.baseline is None else baselines.read(options.baseline)
+        self._user_baseline = user_baseline = None if options.baseline is None else baselines.read(options.baseline)
         self._configs = {
             target.name: WorkerConfig(
                 target,
                 options.device,
                 options.profile,
                 options.seed,
-                own or _shipped(target),
+                user_baseline or _shipped(target),
                 options.imports,
                 options.seeds,
             )
@@ -93,14 +93,14 @@ class Run:
         self._pool.close()
 
     def judge(self, target: str, key: Key) -> Result:
-        """One result, for a caller that sets its own order."""
+        """Judge one result, for a caller that sets its own order."""
         return self._record(target, key, self._pool.judge(target, key))
 
     def judge_all(self, on_result: Callable[[Result], None] = lambda result: None) -> None:
         self._pool.judge_all(self.plan, lambda target, key, result: on_result(self._record(target, key, result)))
 
     def each_subject(self, task: Callable[[Worker, SubjectInfo], Done]) -> list[Done]:
-        """In place of entering, for the commands that ask each selected subject's worker for something else."""
+        """Run `task` on each selected subject with its worker. `doctor` and `compare` use this instead of `with`."""
         selection = self.options.selection
 
         def for_target(worker: Worker) -> tuple[Description, list[Done]]:
@@ -117,17 +117,21 @@ class Run:
             self.options.selection.require_something_among(subjects)
 
     def results(self) -> list[Result]:
-        """Those judged so far, in the order of the plan."""
+        """The results judged so far, in the order of the plan."""
         planned = ((name, key) for name, keys in self.plan.items() for key in keys)
         return self.import_errors() + [self._results[entry] for entry in planned if entry in self._results]
 
     def baseline_near_misses(self) -> list[str]:
-        """Subjects in a user's baseline that no target has, and that look like a slip for one that the file lacks."""
+        """Return a hint for each subject name in the user's baseline that looks like a typo for a loaded subject."""
         loaded = {s.name.lower(): s.name for each in self.descriptions.values() for s in each.subjects}
-        occurrences = [occurrence for failure in self._own.failure for occurrence in failure.seen] if self._own else []
+        occurrences = (
+            [occurrence for failure in self._user_baseline.failure for occurrence in failure.seen]
+            if self._user_baseline
+            else []
+        )
         named = {subject.lower(): subject for occurrence in occurrences for subject in occurrence.subjects}
-        unnamed = [name for folded, name in loaded.items() if folded not in named]
-        hints = {name: near_miss(name, unnamed, 0.85) for folded, name in named.items() if folded not in loaded}
+        unnamed = [name for lowercased, name in loaded.items() if lowercased not in named]
+        hints = {name: near_miss(name, unnamed, 0.85) for lowercased, name in named.items() if lowercased not in loaded}
         return [f"the baseline's subject {name!r} is not in this run; {hint}" for name, hint in hints.items() if hint]
 
     def import_errors(self) -> list[Result]:
@@ -144,7 +148,7 @@ class Run:
 
 def _default_jobs() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_DEFAULT_JOBS)
+    return min(cores, _MAX_DEFAULT_JOBS)
 
 
 def _shipped(target: Target) -> baselines.Baseline:

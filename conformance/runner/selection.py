@@ -13,7 +13,7 @@ from stepspec.reference.formats import DTYPES
 
 @dataclass(frozen=True)
 class Selection:
-    """Each field holds globs, matched whatever their case. An empty one selects everything."""
+    """A run's filters. Each field holds case-insensitive globs, and an empty field selects everything."""
 
     areas: Sequence[str] = ()
     subjects: Sequence[str] = ()
@@ -45,6 +45,7 @@ class Selection:
         ]
 
     def require_something_among(self, subjects: Sequence[SubjectInfo]) -> None:
+        """Raise `UsageError` if a subject or mode filter matches nothing, or the filters together select no result."""
         modes = list(dict.fromkeys(mode for subject in subjects for mode in subject.modes))
         names = [subject.name for subject in subjects]
         _require_matches("subject", self.subjects, names, "`stepspec list subjects` shows them")

@@ -17,7 +17,11 @@ _HOST_DEVICES = "--xla_force_host_platform_device_count"
 
 @dataclass(frozen=True)
 class Target:
-    """`source` is a path that ends in .py, `module` or `module:object`. The fields after `built_in` are `Builtin`'s."""
+    """A target that a worker can load.
+
+    `source` is a path that ends in .py, `module` or `module:object`. The fields after `built_in` are copied from
+    `Builtin`.
+    """
 
     name: str
     source: str
@@ -39,7 +43,7 @@ def named_targets() -> dict[str, Target]:
 
 
 def resolve(arguments: list[str]) -> list[Target]:
-    """With no arguments, every target that is installed."""
+    """Turn TARGET arguments into targets. With no arguments, return every target that is installed."""
     named = named_targets()
     if arguments:
         return list(dict.fromkeys(_resolve_one(argument, named) for argument in arguments))
@@ -49,7 +53,7 @@ def resolve(arguments: list[str]) -> list[Target]:
 
 
 def worker_environment(device: str, target: Target | None = None, imports: Sequence[str] = ()) -> dict[str, str]:
-    """Set before the worker starts, since the frameworks read it once, on import."""
+    """The environment to start a worker in. It cannot be set later, since the frameworks read it once, on import."""
     defaults = {
         "TF_CPP_MIN_LOG_LEVEL": "3",
         # One thread, so that a sum does not depend on the number of cores.
@@ -66,7 +70,7 @@ def worker_environment(device: str, target: Target | None = None, imports: Seque
             forced["XLA_FLAGS"] = f"{flags} {_HOST_DEVICES}={os.environ.get('STEPSPEC_RANKS', 2)}".strip()
     else:
         forced |= NO_FALLBACK
-    # Ranks read it too.
+    # The ranks of a sharded subject read this too.
     forced["STEPSPEC_IMPORT"] = " ".join(imports)
     return defaults | dict(os.environ) | forced | (target.environment if target else {})
 

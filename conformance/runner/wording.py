@@ -1,4 +1,4 @@
-"""How a failure is put to a person, wherever it is shown."""
+"""The text that describes a failure, shared by the terminal, pytest and the site."""
 
 import shlex
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from stepspec.conformance.runner.run import DEFAULT_SEED
 
 
 def failure_fields(result: Result, failure: Failure, replay: str) -> list[tuple[str, str]]:
-    """Labelled lines: the rule, the input, what came out, what was acceptable, the harm, and how to see it again."""
+    """Return (label, text) pairs: the rule, input, observed and acceptable values, harm, and replay command."""
     statement = statement_of(result.rule)
     fields = [
         ("rule", statement.sentence),

@@ -1,4 +1,4 @@
-"""Reads the files that users hand in, within stated limits, and writes files whole or not at all."""
+"""Reads users' files within size and nesting limits, and writes files atomically."""
 
 import io
 import json
@@ -11,17 +11,17 @@ from typing import Any
 from stepspec.conformance.util.errors import UsageError
 
 MEBIBYTE = 2**20
-DEEPEST_NESTING = 64
+MAX_NESTING = 64
 
 
-def read_text(path: Path, what: str, most_mebibytes: int) -> str:
+def read_text(path: Path, what: str, max_mebibytes: int) -> str:
     try:
         with path.open("rb") as source:
-            raw = source.read(most_mebibytes * MEBIBYTE + 1)
+            raw = source.read(max_mebibytes * MEBIBYTE + 1)
     except OSError as error:
         raise UsageError(f"cannot read the {what} {path}: {error.strerror}; check the path") from error
-    if len(raw) > most_mebibytes * MEBIBYTE:
-        raise UsageError(f"the {what} {path} is larger than the limit of {most_mebibytes} MiB")
+    if len(raw) > max_mebibytes * MEBIBYTE:
+        raise UsageError(f"the {what} {path} is larger than the limit of {max_mebibytes} MiB")
     try:
         # UTF-8 or UTF-16, with or without a byte-order mark, and with any line ending.
         return io.StringIO(raw.decode(json.detect_encoding(raw)), newline=None).read()
@@ -30,16 +30,16 @@ def read_text(path: Path, what: str, most_mebibytes: int) -> str:
         raise UsageError(f"the {what} {path} is not UTF-8 or UTF-16 at line {line}; save it as UTF-8") from error
 
 
-def read_data(path: Path, what: str, most_mebibytes: int, language: str, parse: Callable[[str], Any]) -> Any:
-    too_deep = UsageError(f"the {what} {path} is nested deeper than the limit of {DEEPEST_NESTING} levels")
+def read_data(path: Path, what: str, max_mebibytes: int, language: str, parse: Callable[[str], Any]) -> Any:
+    too_deep = UsageError(f"the {what} {path} is nested deeper than the limit of {MAX_NESTING} levels")
     try:
-        data = parse(read_text(path, what, most_mebibytes))
+        data = parse(read_text(path, what, max_mebibytes))
     except ValueError as error:
         raise UsageError(f"the {what} {path} is not {language}: {error}") from error
     except RecursionError:
         raise too_deep from None
     level = [data]
-    for _ in range(DEEPEST_NESTING):
+    for _ in range(MAX_NESTING):
         members = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
         level = [member for items in members for member in items if isinstance(member, dict | list)]
     if level:
@@ -48,21 +48,21 @@ def read_data(path: Path, what: str, most_mebibytes: int, language: str, parse: 
 
 
 def require_writable(path: Path) -> None:
-    """Refuse a bad path before the run, whose results it would lose. Missing folders are made."""
+    """Reject an unwritable path up front, so that a run's results are not lost. Creates missing folders."""
     try:
         if path.is_dir():
             raise UsageError(f"cannot write {path}: it is a folder; name a file")
         if path.exists() and not path.is_file():
             return
         path.parent.mkdir(parents=True, exist_ok=True)
-        _draft(path).touch()
-        _draft(path).unlink()
+        _temporary_path(path).touch()
+        _temporary_path(path).unlink()
     except OSError as error:
         raise _unwritable(path, error) from error
 
 
 def write_text(text: str, path: Path) -> None:
-    """Replace a file whole or not at all. A device or pipe, which cannot be replaced, is written to."""
+    """Write a file atomically. A device or pipe cannot be replaced, so it is written to directly."""
     # An exception's message can hold a lone surrogate, which UTF-8 cannot.
     raw = text.encode("utf-8", "backslashreplace")
     try:
@@ -70,18 +70,18 @@ def write_text(text: str, path: Path) -> None:
             path.write_bytes(raw)
             return
         try:
-            _draft(path).write_bytes(raw)
+            _temporary_path(path).write_bytes(raw)
             if path.exists():
-                shutil.copymode(path, _draft(path))
-            _draft(path).replace(path.resolve())
+                shutil.copymode(path, _temporary_path(path))
+            _temporary_path(path).replace(path.resolve())
         finally:
-            _draft(path).unlink(missing_ok=True)
+            _temporary_path(path).unlink(missing_ok=True)
     except OSError as error:
         raise _unwritable(path, error) from error
 
 
 def rewrite_text(text: str, path: Path) -> None:
-    """For a file that people edit too: it keeps Windows line endings, so that only real changes show."""
+    """Like `write_text`, but keep the file's Windows line endings, so that a diff shows only real changes."""
     windows = path.is_file() and b"\r\n" in path.read_bytes().replace(b"\0", b"")
     write_text(text.replace("\n", "\r\n") if windows else text, path)
 
@@ -95,5 +95,5 @@ def _unwritable(path: Path, error: OSError) -> UsageError:
     return UsageError(f"cannot write {path}: {error.strerror}; choose another path")
 
 
-def _draft(path: Path) -> Path:
+def _temporary_path(path: Path) -> Path:
     return path.resolve().with_name(f".{path.name}.{os.getpid()}.tmp")

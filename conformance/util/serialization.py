@@ -1,7 +1,7 @@
 """Dataclasses to and from plain data that is strict JSON, with every float kept bit for bit.
 
 msgspec checks the types, builds the dataclasses and writes their schema. This module adds what our formats need beyond
-that: NaN and infinity, integers that stay integers, choices in any letter case, and an error for a misspelt key, which
+that: NaN and infinity, integers that stay integers, choices in any letter case, and an error for an unknown key, which
 msgspec would drop.
 """
 
@@ -41,14 +41,14 @@ _REWORDINGS: dict[str, Any] = {
 
 
 class DecodeError(ValueError):
-    """The data does not have the expected form. The message starts with the place."""
+    """The data does not have the expected form. The message starts with the path to the bad value."""
 
     def __init__(self, place: str, problem: str):
         super().__init__(f"{place.lstrip('.') or 'top level'}: {problem}")
 
 
 def encode(value: Any, *, defaults: bool = True) -> Any:
-    """Plain data. Without `defaults`, fields that have their default value are left out."""
+    """Convert a value to plain JSON data. If `defaults` is false, fields at their default value are left out."""
     if is_dataclass(value):
         return {
             field.name: encode(getattr(value, field.name), defaults=defaults)
@@ -65,7 +65,7 @@ def encode(value: Any, *, defaults: bool = True) -> Any:
 
 
 def decode(kind: type[Decoded], data: Any, place: str = "") -> Decoded:
-    """An instance of `kind`. `place` names the data in an error."""
+    """Build an instance of `kind` from plain data. `place` is the data's path in error messages."""
     try:
         value: Decoded = _with_integers(msgspec.convert(_normalised(data, _type_info(kind), place), kind), data)
     except msgspec.ValidationError as error:
@@ -89,7 +89,7 @@ _type_info: Callable[[Any], Type] = cache(type_info)
 
 
 def _normalised(data: Any, expected: Type, place: str) -> Any:
-    """The data as msgspec takes it. Whatever has the wrong type is left for msgspec to refuse."""
+    """Prepare data for msgspec: decode tagged floats, match choices and reject unknown keys. msgspec checks types."""
     match data, expected:
         case {"$float": text, **others}, _ if not others:
             return _untagged(text, place)
@@ -115,7 +115,7 @@ def _normalised(data: Any, expected: Type, place: str) -> Any:
 
 
 def _with_integers(value: Any, data: Any) -> Any:
-    """msgspec turns 1 into 1.0 where a float is expected. Libraries treat the two differently, so 1 is put back."""
+    """Restore the integers that msgspec turned into floats, since libraries treat 1 and 1.0 differently."""
     if is_dataclass(value):
         for key, item in data.items():
             object.__setattr__(value, key, _with_integers(getattr(value, key), item))
@@ -139,6 +139,7 @@ def _untagged(text: Any, place: str) -> float:
 
 
 def _as_encoded(schema: dict[str, Any]) -> dict[str, Any]:
+    """Adjust one schema object to match our format: floats may be tagged, and extra keys are not allowed."""
     if schema.get("type") == "number":
         return {"$ref": "#/$defs/Float"}
     return schema | {"additionalProperties": False} if "properties" in schema else schema

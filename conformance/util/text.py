@@ -18,7 +18,7 @@ def numbers(values: Iterable[float]) -> str:
 
 
 def config_text(config: Any, always: tuple[str, ...] = ()) -> str:
-    """The fields that are not at their default, and those in `always`."""
+    """Format a config as `name=value` pairs, leaving out fields at their default unless they are in `always`."""
     values = {field.name: getattr(config, field.name) for field in fields(config)}
     shown = [
         field.name
@@ -29,10 +29,10 @@ def config_text(config: Any, always: tuple[str, ...] = ()) -> str:
 
 
 def printable(text: str) -> str:
-    """With a space for each character that could move a cursor, reorder the text, or make XML or UTF-8 invalid."""
+    """Replace with a space each character that could move a cursor, reorder text, or make XML or UTF-8 invalid."""
     return _UNPRINTABLE.sub(" ", text)
 
 
 def web_link(link: str | None) -> str | None:
-    """The link, if it is one that a page may safely lead to."""
+    """Return the link if it is a plain HTTP(S) URL that is safe to put on a page, or else None."""
     return link if link and re.fullmatch(r"https?://[\w./#?=&%+~:-]+", link, re.A) else None

@@ -13,9 +13,9 @@ _UNKNOWN_KEYWORD = re.compile(r"(\w+)\.__init__\(\) got an unexpected keyword ar
 
 
 def what_went_wrong(error: BaseException) -> str:
-    """One line: the exception, and the last of the author's own frames that it passed through."""
+    """Describe an exception in one line, with the last line of the adapter author's code in its traceback."""
     if isinstance(error, SyntaxError):
-        return f"{type(error).__name__}: {error.msg}{_place(error.filename or '', error.lineno or 0)}"
+        return f"{type(error).__name__}: {error.msg}{_location(error.filename or '', error.lineno or 0)}"
     ours = ("stepspec.", "importlib", "pkgutil")
     frames = [
         (Path(frame.f_code.co_filename), line)
@@ -27,10 +27,10 @@ def what_went_wrong(error: BaseException) -> str:
         for path, line in frames
         if path == frames[0][0] or (path.is_relative_to(frames[0][0].parent) and "site-packages" not in path.parts)
     ]
-    return one_line(error) + _keyword_hint(error) + (_place(str(own[-1][0]), own[-1][1]) if own else "")
+    return one_line(error) + _keyword_hint(error) + (_location(str(own[-1][0]), own[-1][1]) if own else "")
 
 
-def _place(filename: str, line: int) -> str:
+def _location(filename: str, line: int) -> str:
     code = linecache.getline(filename, line).strip()[:100]
     return f" ({filename}, line {line}: {code})" if code else f" ({filename}, line {line})"
 

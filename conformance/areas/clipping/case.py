@@ -25,7 +25,7 @@ class Leaf:
     A `seed` multiplies each element by a draw from [0.5, 1), and `spike` then sets the element at one flat index.
     With `rows` the leaf is sparse, and the values fill one slice for each. `weights` fills the parameter in the same
     way, for adaptive clipping. `dtype` overrides that of the result. Counting back from the last element, only one in
-    each `stride` is kept, and the rest are zero: so a large leaf is as easy to sum as a small one.
+    each `stride` is kept, and the rest are zero, so that a large leaf is as easy to sum as a small one.
     """
 
     values: tuple[float, ...] = (0.0,)
@@ -54,7 +54,7 @@ class Leaf:
 
 @dataclass(frozen=True)
 class ClipCase:
-    """With `iterator`, the parameters can be gone through only once."""
+    """A clipping config and its gradients. With `iterator`, the parameters are passed as a one-shot iterator."""
 
     config: ClipConfig
     leaves: tuple[Leaf, ...]

@@ -49,7 +49,7 @@ def negative_threshold(setting: ClipSetting, case: ClipCase) -> Iterator[Mismatc
 
 def nonfinite(setting: ClipSetting, case: ClipCase) -> Iterator[Mismatch]:
     declares_raising = setting.subject.variant.nonfinite == "raise"
-    return run(setting, case, _detectable, _spared_elements, may_raise=lambda error: declares_raising)
+    return run(setting, case, _detectable, _other_elements, may_raise=lambda error: declares_raising)
 
 
 def run(
@@ -84,7 +84,7 @@ def _elements(expected: Expected, observed: Observed, bounds: Bounds = acceptabl
 def _leaf(
     expected: Expected, observed: Observed, index: int, low: Array, high: Array, unjudged: Array | None = None
 ) -> Iterator[Mismatch]:
-    """Compare all the copies of one recipe at once."""
+    """Compare all the copies of one `Leaf` at once."""
     setting, case = expected.setting, expected.case
     first = recipe_indices(case).index(index)
     copies = np.stack([dense(g) for g in observed.grads[first : first + case.leaves[index].copies] if g is not None])
@@ -99,13 +99,13 @@ def _leaf(
 
 
 def _norm(expected: Expected, observed: Observed) -> Iterator[Mismatch]:
-    if observed.norm is not None and holds_the_norm(expected):
+    if observed.norm is not None and norm_fits_dtype(expected):
         source = partial(script, expected.setting, expected.case, "float(result.norm)")
         yield from compare("the returned norm", observed.norm, acceptable_norm(expected), expected.facts(), source)
 
 
-def holds_the_norm(expected: Expected) -> bool:
-    """Whether the gradients' dtype could, so that a library may return the norm in it."""
+def norm_fits_dtype(expected: Expected) -> bool:
+    """Whether the norm fits in the gradients' dtype. It is checked only then, as a library may return that dtype."""
     norm, stored = expected.global_norm, expected.setting.format
     return norm == 0 or len(set(expected.formats)) > 1 or stored.smallest_normal <= norm <= stored.largest / 2
 
@@ -120,7 +120,7 @@ def _dtypes(expected: Expected, observed: Observed) -> Iterator[Mismatch]:
 
 
 def _detectable(expected: Expected, observed: Observed) -> Iterator[Mismatch]:
-    """A later check for finite gradients, or of the returned norm, must still see each leaf that was not finite."""
+    """Check that each nonfinite leaf can still be detected after clipping, in the leaf or in the returned norm."""
     if observed.norm is not None and not math.isfinite(observed.norm):
         return
     for position, (index, grad) in enumerate(zip(recipe_indices(expected.case), observed.grads, strict=True)):
@@ -141,8 +141,11 @@ def _detectable(expected: Expected, observed: Observed) -> Iterator[Mismatch]:
             )
 
 
-def _spared_elements(expected: Expected, observed: Observed) -> Iterator[Mismatch]:
-    """Outside a nonfinite scope the result is the usual one. Inside it, what stays finite neither grows nor turns."""
+def _other_elements(expected: Expected, observed: Observed) -> Iterator[Mismatch]:
+    """Check the elements around a NaN or an infinity.
+
+    Those in another scope must be clipped as usual. Those in its scope that stay finite must not grow or change sign.
+    """
     for index, position in {index: position for position, index in enumerate(recipe_indices(expected.case))}.items():
         grad, nonfinite = observed.grads[position], np.isnan(expected.clipped[index])
         assert grad is not None

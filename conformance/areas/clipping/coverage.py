@@ -1,4 +1,4 @@
-"""Which cases each clipping rule covers. One cause should fail one rule, so each leaves the ordinary in one way."""
+"""Which cases each clipping rule covers. A rule adds one trait to ordinary cases, so one cause fails one rule."""
 
 import math
 
@@ -43,7 +43,7 @@ def traits(setting: ClipSetting, case: ClipCase) -> set[str]:
         "iterator": case.iterator,
         "sharded": bool(case.config.placements),
         "scalar": any(leaf.dense_shape == () for leaf in present),
-        # Whether these are flushed is left to the device.
+        # No rule covers these, since a device may flush subnormals to zero.
         "subnormal": any(
             stored is not FLOAT16 and magnitude_range([values])[0] < stored.smallest_normal
             for values, stored in zip(expected.dense, expected.formats, strict=True)

@@ -53,7 +53,7 @@ def large(setting: ClipSetting, limits: SizeLimits) -> Edges:
 
 
 def _large_leaf(setting: ClipSetting) -> Leaf:
-    """Its root mean square is above 1 as well."""
+    """A large leaf that is mostly zeros. Both its norm and its root mean square are above 1."""
     size = _huge_size(setting)
     return Leaf((64.0, -48.0, 80.0), (size,), stride=size // 1000 // 3 * 3 + 1)
 
@@ -114,7 +114,7 @@ def large_nonfinite(setting: ClipSetting, limits: SizeLimits) -> Edges:
 
 
 def half_range(setting: ClipSetting) -> Edges:
-    # A bound on each element that no element can reach is one that a library may refuse.
+    # When clipping by value, a library may reject a threshold that the dtype cannot hold.
     beyond = {} if setting.subject.kind == "value" else {"threshold beyond the range": case(1e5, (3, 4))}
     if setting.subject.kind == "adaptive":
         beyond["squares of the weights overflow"] = case(2.0**-6, Leaf((30.0, 40.0), weights=(300.0, 400.0)))

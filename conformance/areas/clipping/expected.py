@@ -21,7 +21,7 @@ FACTS = (
 
 @dataclass(frozen=True)
 class Scope:
-    """The norm that decides an element's fate, the limit that it is held to, and how many elements it sums.
+    """The norm that decides whether an element is clipped, its limit, and the number of elements that it sums.
 
     The arrays broadcast against their leaf.
     """
@@ -32,7 +32,7 @@ class Scope:
 
 
 class Expected:
-    """Lists have an item for each recipe in the case, whatever its number of copies."""
+    """The reference's results for a case. Each list has one item for each `Leaf`, whatever its number of copies."""
 
     def __init__(self, setting: ClipSetting, case: ClipCase):
         self.setting, self.case, self.config = setting, case, case.config
@@ -77,7 +77,7 @@ class Expected:
         return [self._scope(index) for index in range(len(self.dense))]
 
     def facts(self, index: int | None = None, element: tuple[int, ...] | None = None) -> Facts:
-        """The numbers that describe the case, as seen from one element of one recipe if those are given."""
+        """The facts of the whole case or, given `index` and `element`, of that element of that `Leaf`."""
         leaves = self.case.each_leaf()
         facts: dict[str, float] = {
             "threshold": self.config.threshold,
@@ -119,7 +119,7 @@ class Expected:
             weight_norm = wide_norm(reference.dense(self.weights[index]), axes=axes).times(1.0)
             limit = limit * np.maximum(weight_norm, self.config.weight_floor)
             return Scope(wide_norm(values, axes=axes).times(1.0), limit, math.prod(values.shape[axis] for axis in axes))
-        # Holding the root mean square to the threshold is holding the norm to this.
+        # A limit on the root mean square is a limit on the norm, times the square root of the size.
         limit = limit * math.sqrt(max(values.size, 1)) if self.kind == "tensor-rms" else limit
         return Scope(np.array(reference.global_norm([values], self.config.order)), limit, values.size)
 
@@ -128,7 +128,7 @@ _latest: list[Expected] = []
 
 
 def expected_of(setting: ClipSetting, case: ClipCase) -> Expected:
-    """The latest is kept, since a case is checked straight after it is admitted."""
+    """Return the `Expected` for a case. The last one is cached, since a case is checked right after it is admitted."""
     for kept in _latest[:]:
         if kept.setting is setting and kept.case is case:
             return kept
@@ -137,7 +137,7 @@ def expected_of(setting: ClipSetting, case: ClipCase) -> Expected:
 
 
 def repeats(leaf: Leaf) -> int:
-    """How many slices of a sparse leaf fall on a row that an earlier one has."""
+    """The number of slices in a sparse leaf whose row repeats that of an earlier slice."""
     return 0 if leaf.rows is None else len(leaf.rows) - len(set(leaf.rows))
 
 

@@ -1,4 +1,4 @@
-"""Runs a clipping case through a subject, and spells the same call for a repro script."""
+"""Runs a clipping case through a subject, and writes the same call as source for a repro script."""
 
 import math
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from stepspec.reference.formats import Array
 
 @dataclass(frozen=True)
 class Observed:
-    """`grads` has an item for each leaf, copies included."""
+    """What the subject returned. `grads` has an item for each leaf, copies included."""
 
     grads: list[Array | Sparse | None]
     norm: float | None
@@ -41,7 +41,7 @@ def observe(expected: Expected) -> Observed:
 
 
 def recipe_indices(case: ClipCase) -> list[int]:
-    """For each leaf that the subject sees, the recipe that it comes from."""
+    """For each gradient that the subject is given, the index in `case.leaves` of the `Leaf` that it comes from."""
     return [index for index, leaf in enumerate(case.leaves) for _ in range(leaf.copies)]
 
 

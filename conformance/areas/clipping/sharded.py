@@ -65,6 +65,7 @@ def nonfinite_edges(setting: ClipSetting) -> Edges:
 
 
 def anywhere(plain: Callable[[ClipSetting], Cases]) -> Callable[[ClipSetting], Cases]:
+    """Wrap a strategy, so that its cases get random placements and are observed from the first or last rank."""
     return lambda setting: st.builds(
         lambda drawn, placements, rank: placed(drawn, *placements, rank=rank),
         plain(setting),
@@ -78,17 +79,20 @@ def gradients_and_norm(setting: ClipSetting, case: ClipCase) -> Iterator[Mismatc
 
 
 def nonfinite(setting: ClipSetting, case: ClipCase) -> Iterator[Mismatch]:
-    return _only_when_sharded(_seen_by_every_rank if setting.subject.returns_norm else checks.nonfinite, setting, case)
+    return _only_when_sharded(
+        _nonfinite_on_every_rank if setting.subject.returns_norm else checks.nonfinite, setting, case
+    )
 
 
 def _only_when_sharded(
     check: Callable[[ClipSetting, ClipCase], Iterator[Mismatch]], setting: ClipSetting, case: ClipCase
 ) -> Iterator[Mismatch]:
+    """Yield the check's mismatches only if the same case passes unsharded. Otherwise another rule reports them."""
     if (mismatches := list(check(setting, case))) and not any(check(setting, placed(case))):
         yield from mismatches
 
 
-def _seen_by_every_rank(setting: ClipSetting, case: ClipCase) -> Iterator[Mismatch]:
+def _nonfinite_on_every_rank(setting: ClipSetting, case: ClipCase) -> Iterator[Mismatch]:
     def raises_as_declared(raised: LibraryRaised) -> bool:
         return setting.subject.variant.nonfinite == "raise" and getattr(raised.error, "on_every_rank", True)
 

@@ -31,7 +31,7 @@ _SEEDS = st.none() | st.integers(0, 999)
 def _cases(
     draw: st.DrawFn, setting: ClipSetting, setups: Sequence[Setup], sizes: Sequence[float] | None = None
 ) -> ClipCase:
-    """The global norm is aimed at a multiple of the threshold, or else elements are about one of `sizes`."""
+    """Draw a case whose global norm is near a multiple of the threshold, or whose elements are near one of `sizes`."""
     threshold, layout = draw(st.sampled_from(setups))
     if sizes is None:
         elements = max(1, sum(map(math.prod, layout)))
@@ -52,7 +52,7 @@ def _cases(
 
 
 def _with_one_leaf(cases: Cases, change: Callable[[Leaf, int], Leaf]) -> Cases:
-    """`change` gets any one leaf, and any one of its flat indices."""
+    """Apply `change` to one randomly drawn leaf of each case, with a randomly drawn flat index in that leaf."""
 
     @st.composite
     def changed(draw: st.DrawFn) -> ClipCase:

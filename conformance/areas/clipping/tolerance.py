@@ -41,7 +41,7 @@ def acceptable_gradient(expected: Expected, index: int) -> tuple[Array, Array]:
         slack = np.abs(exact) * relative + _underflow(exact, expected.formats[index])
         if expected.kind == "value" or expected.setting.subject.variant.eps == 0:
             return exact - slack, exact + slack
-        # Testing the norm without eps, and leaving a gradient alone that is within the limit, is right too.
+        # Also accept a library that tests the norm without eps, and leaves a gradient within the limit unchanged.
         other = np.where(scope.norm <= scope.limit * (1 + error), expected.dense[index], exact)
         return np.minimum(exact, other) - slack, np.maximum(exact, other) + slack
 

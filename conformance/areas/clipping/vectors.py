@@ -9,7 +9,7 @@ from stepspec.adapters import (
     Domain,
     Sparse,
 )
-from stepspec.conformance.areas.clipping.checks import between_zero_and_input, holds_the_norm
+from stepspec.conformance.areas.clipping.checks import between_zero_and_input, norm_fits_dtype
 from stepspec.conformance.areas.clipping.expected import Expected
 from stepspec.conformance.areas.clipping.tolerance import acceptable_gradient, acceptable_norm
 from stepspec.conformance.core.area import Area
@@ -66,7 +66,7 @@ def vectors(area: Area[Any, Any]) -> Iterator[ClipVector]:
             expected, negative = Expected(setting, case), case.config.threshold < 0
             leaves = [_leaf(expected, index, negative) for index in range(len(case.leaves))]
             if None not in leaves:
-                has_norm = kind == "global-norm" and not negative and holds_the_norm(expected)
+                has_norm = kind == "global-norm" and not negative and norm_fits_dtype(expected)
                 yield ClipVector(
                     **head,
                     kind=kind,

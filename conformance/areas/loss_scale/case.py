@@ -14,7 +14,8 @@ from stepspec.reference.formats import Array
 
 ScalerSetting: TypeAlias = Setting[LossScaleSubject]
 
-# Few bits, so that a power-of-two scale leaves each exact in every dtype; a zero, since zero times infinity is NaN.
+# The values have few bits, so they stay exact in every dtype under a power-of-two scale. One is zero, since zero times
+# infinity is NaN.
 PATTERN = (1.0, 0.0, -2.0, 1.5, -1.0)
 
 
@@ -30,9 +31,10 @@ class Steps:
 
 @dataclass(frozen=True)
 class ScalerCase:
-    """With `resume_at`, the scaler is saved after that many steps and loaded into a new one.
+    """A scaler's config and the steps to run it through.
 
-    The history is gone through `rounds` times. A `layout` takes the place of `shapes`.
+    With `resume_at`, the scaler is saved after that many steps and loaded into a new one. The history is repeated
+    `rounds` times. A `layout` overrides `shapes`.
     """
 
     config: ScalerConfig
@@ -50,7 +52,7 @@ class ScalerCase:
         return [steps for steps in self.history for _ in range(steps.count)] * self.rounds
 
     def gradient(self, steps: Steps) -> Array:
-        """All the leaves as one vector."""
+        """The true gradient of `steps`, with all its leaves in one flat vector."""
         size = sum(map(math.prod, self.leaf_shapes))
         values: Array = steps.size * np.tile(PATTERN, -(-size // len(PATTERN)))[:size]
         if steps.poison is not None:

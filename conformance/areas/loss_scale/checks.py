@@ -17,7 +17,8 @@ from stepspec.reference.formats import FLOAT32, Array
 
 FACTS = ("step", "scale", "finite_streak", "overflow_streak", "growth_interval", "floor", "hysteresis")
 
-# Growing a step late would spoil every history, so it is modelled, and SCALE-GROWTH-TIMING alone objects to it.
+# A scaler that grows a step late would fail every rule, so the checks allow for it. Only SCALE-GROWTH-TIMING reports
+# it.
 Timing = Literal["on-time", "late", "late-after-overflow"]
 _TIMINGS: tuple[Timing, ...] = ("on-time", "late", "late-after-overflow")
 
@@ -84,10 +85,11 @@ def half_floor(setting: ScalerSetting, case: ScalerCase) -> Iterator[Mismatch]:
 def ceiling(setting: ScalerSetting, case: ScalerCase) -> Iterator[Mismatch]:
     run = _Run.of(setting, case)
     for step in run.trace.steps:
-        # Beyond float32 the real loss would overflow, so one that is only told of finite steps need only stay finite.
+        # A real loss would overflow beyond float32. A subject that only tracks the scale is never told so, and need
+        # only keep its scale finite.
         if setting.subject.tracks_only and FLOAT32.largest < step.scale < math.inf:
             break
-        # A scaler may cap its scale lower down. One that gets to the top does what it declares.
+        # A scaler may have a lower cap. One that reaches the top of float32 must do what its variant declares.
         at_top = step.scale_before * case.config.growth_factor > FLOAT32.largest and step.scale > step.scale_before
         declared = step.scale_before if setting.subject.variant.at_top == "hold" else FLOAT32.largest
         yield from run.scale(step, acceptable_scale(declared) if at_top else Interval(1.0, FLOAT32.largest))
@@ -170,12 +172,12 @@ class _Run:
 
         for step, acceptable in min(map(departures, timings), key=len):
             if judged(step):
-                # The counters are hidden, so after a departure there is no knowing what should follow.
+                # The scaler's counters are hidden, so nothing can be predicted after the first wrong scale.
                 yield from self.scale(step, acceptable)
                 return
 
     def expected_scales(self, timing: Timing) -> Iterator[float]:
-        """Each step starts from the scale that was observed, so that rounding does not add up."""
+        """Yield the reference's scale after each step, from the observed scale so that rounding does not add up."""
         config = replace(self.case.config, abort_scale=None)
         variant = replace(self.setting.subject.variant, at_floor="skip", default_abort_scale=None)
         delayed = replace(config, growth_interval=config.growth_interval + 1)
@@ -195,7 +197,7 @@ class _Run:
             yield from compare(f"the scale after step {step.number}", step.scale, acceptable, self.facts(step), source)
 
     def weights(self, step: Step, low: Array, high: Array) -> Iterator[Mismatch]:
-        """Symptoms describe the update, so that a stalled step is "zero" wherever the weights happen to be."""
+        """Compare the weights with their bounds. The symptom describes the update, so a stalled step is "zero"."""
         before = step.weights_before
         for (at,) in outliers(step.weights - before, low - before, high - before):
             source, what = self.script(step, weight_source(self.case, at)), f"weight {at} after step {step.number}"
@@ -222,6 +224,7 @@ class _Run:
         return partial(script, self.setting, self.case, step.number, observed)
 
     def _may_give_up(self, scale: float) -> bool:
+        """Whether the scaler may end the run on an overflow at this scale."""
         config, variant = self.case.config, self.setting.subject.variant
         floor = acceptable_scale(config.floor or variant.default_floor or 1.0).high
         abort_scale = acceptable_scale(config.abort_scale or variant.default_abort_scale or 0.0).high
@@ -244,7 +247,7 @@ class _Run:
         }
 
     def _while_finite(self) -> Iterator[Step]:
-        """Once the weights or the scale are lost, later steps say nothing new."""
+        """Yield the steps until the weights or the scale stop being finite. Later steps would show nothing new."""
         for step in self.trace.steps:
             if not (np.isfinite(step.weights_before).all() and math.isfinite(step.scale_before)):
                 return

@@ -17,10 +17,10 @@ from stepspec.conformance.util.text import number
 from stepspec.reference import loss_scale
 
 
-def compare(setting: Setting[Any], case: ScalerCase, recording_the_call: CallRecorder) -> Comparison:
+def compare(setting: Setting[Any], case: ScalerCase, call_recorder: CallRecorder) -> Comparison:
     subject, config = setting.subject, case.config
     require_same(config, subject.domain.fit(config))
-    with recording_the_call:
+    with call_recorder:
         observe(setting, replace(case, history=(finite(),)))
     trace, state = observe(setting, case), loss_scale.initial_state(config)
     for index, steps in enumerate(case.each_step()):
@@ -36,14 +36,14 @@ def compare(setting: Setting[Any], case: ScalerCase, recording_the_call: CallRec
         step = trace.steps[index]
         if ends:
             return Comparison(subject.name, "departs", f"it goes on from the scale {number(scale)}", step.number)
-        if wrong := _wrong_in(setting, step, state.scale):
+        if wrong := _describe_difference(setting, step, state.scale):
             return Comparison(subject.name, "departs", wrong, step.number)
-        # Rounding is not left to add up.
+        # Continue from the observed scale, so that rounding errors do not add up.
         state = replace(state, scale=step.scale)
     return Comparison(subject.name, "agrees", f"through step {len(trace.steps)}")
 
 
-def _wrong_in(setting: Setting[Any], step: Step, scale: float) -> str | None:
+def _describe_difference(setting: Setting[Any], step: Step, scale: float) -> str | None:
     kind = "an overflow" if step.poisoned else "a finite step"
     if not acceptable_scale(scale).holds(step.scale):
         return f"after {kind} the scale is {number(step.scale)}, not {number(scale)}"

@@ -41,7 +41,7 @@ def large_update(setting: ScalerSetting, limits: SizeLimits) -> Edges:
 
 
 def long_run(setting: ScalerSetting, limits: SizeLimits) -> Edges:
-    """The scale grows once in each round, even a step late."""
+    """A long run of growth and backoff. The scale grows once in each round, even in a scaler that grows a step late."""
     config = replace(SHORT, growth_interval=2)
     return {"hundreds of backoffs": ScalerCase(config, (finite(3), overflow()), rounds=limits.steps // 4)}
 

@@ -1,4 +1,4 @@
-"""Runs a history through a scaler, and spells the same steps for a repro script."""
+"""Runs a history through a scaler, and writes the same steps as source for a repro script."""
 
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -19,7 +19,7 @@ from stepspec.reference.rounding import round_to
 
 @dataclass(frozen=True)
 class Step:
-    """One step as it was seen. `number` counts from 1, and weights are flat."""
+    """One observed step. `number` counts from 1, and the weights are flat."""
 
     number: int
     gradient: Array
@@ -44,7 +44,7 @@ def weight_dtype(setting: ScalerSetting) -> DType:
 
 
 def observe(setting: ScalerSetting, case: ScalerCase) -> Trace:
-    # A large model is seldom run twice, and its trace is large too.
+    # Large models are not cached: they are seldom run twice, and their traces are large.
     return cached_trace(_run, setting, case) if case.layout is None else _run(setting, case)
 
 
@@ -81,7 +81,7 @@ def _run(setting: ScalerSetting, case: ScalerCase) -> Trace:
 
 
 def script(setting: ScalerSetting, case: ScalerCase, number: int, observed: str | None = None) -> list[str]:
-    """The history up to step `number`, whose outcome is `result`."""
+    """Source lines that run the history up to step `number`, and leave its outcome in `result`."""
     zeros = _leaves_source(setting, case, None, weight_dtype(setting))
     lines = [f"scaler = SUBJECT(config, {zeros}, mode)"]
     history = case.each_step()[:number]
@@ -126,7 +126,7 @@ def _steps_source(setting: ScalerSetting, case: ScalerCase, history: list[Steps]
 
 
 def _leaves_source(setting: ScalerSetting, case: ScalerCase, steps: Steps | None, dtype: DType) -> str:
-    """The gradient of `steps`, or else zeros."""
+    """Source for the gradient of `steps`, or for zeros if `steps` is None."""
     framework = setting.subject.framework
     if case.layout is None:
         vector = np.zeros_like(case.gradient(Steps())) if steps is None else case.gradient(steps)

@@ -29,7 +29,7 @@ def acceptable_weights(setting: ScalerSetting, step: Step, may_underflow: bool) 
 
 
 def may_overflow(setting: ScalerSetting, step: Step) -> bool:
-    """Whether the scaled backward pass leaves the dtype's range, which a compiler that widens it may hide."""
+    """Whether the scaled backward pass may overflow the dtype. A compiler that computes in a wider one may hide it."""
     largest = step.scale_before * max(1.0, float(np.max(np.abs(step.gradient))))
     if setting.subject.variant.detects == "norm":
         norm = step.scale_before * float(np.linalg.norm(step.gradient))
@@ -42,6 +42,7 @@ def may_overflow(setting: ScalerSetting, step: Step) -> bool:
 
 
 def overflowed(setting: ScalerSetting, step: Step) -> bool:
+    """Whether the step counts as an overflow: it was poisoned, or it may have overflowed and the weights stayed put."""
     if setting.subject.tracks_only:
         return step.poisoned
     return step.poisoned or (may_overflow(setting, step) and np.array_equal(step.weights, step.weights_before))

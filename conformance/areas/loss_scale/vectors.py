@@ -21,7 +21,7 @@ from stepspec.conformance.core.vectors import (
     each_bounds,
     each_edge,
     never_called,
-    taking_everything,
+    with_full_domain,
 )
 from stepspec.reference import loss_scale
 from stepspec.reference.formats import FLOAT32
@@ -47,7 +47,7 @@ class ScalerVector(Vector):
 
 
 def vectors(area: Area[Any, Any]) -> Iterator[ScalerVector]:
-    subject = taking_everything(LossScaleSubject("reference", never_called, dtypes=("float32",)))
+    subject = with_full_domain(LossScaleSubject("reference", never_called, dtypes=("float32",)))
     relative = (BACKWARD_ROUNDINGS + UNSCALE_ROUNDINGS) * FLOAT32.unit_roundoff
     for _, case, head in each_edge(area, subject):
         state, changes, steps, aborts = loss_scale.initial_state(case.config), 0, [], False

@@ -27,7 +27,7 @@ class Group:
     copies: int = 1
 
     def leaves(self, dtype: DType, layout: Layout | None = None) -> list[Array]:
-        """The values are spread evenly over a `layout`, from its first element to its last, with zeros between."""
+        """Split the values into leaves. With a `layout`, they are spread evenly from end to end, with zeros between."""
         values = round_to(self.values, dtype)
         if layout is None:
             return np.array_split(values, min(len(values), _MOST_LEAVES))
@@ -41,7 +41,7 @@ class Group:
 
 @dataclass(frozen=True)
 class NoiseCase:
-    """The windows are gone through `rounds` times."""
+    """An estimator's config and the windows to feed it, which are repeated `rounds` times."""
 
     config: NoiseConfig
     windows: tuple[tuple[Group, ...], ...]

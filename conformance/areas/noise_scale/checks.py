@@ -36,12 +36,12 @@ def readings(setting: NoiseSetting, case: NoiseCase, judge_noise: bool = True) -
 
 
 def unresolved(setting: NoiseSetting, case: NoiseCase) -> Iterator[Mismatch]:
-    # A floor under the noise is the business of NOISE-SMALL-GRADIENT.
+    # NOISE-SMALL-GRADIENT reports a floor under the noise, so the noise is not checked here.
     return readings(setting, case, judge_noise=False)
 
 
 def _gives_a_scale(setting: NoiseSetting) -> bool:
-    """Some meters report only the two terms."""
+    """Whether the subject reports a scale at all. Some report only the signal and the noise."""
     plain = fit(setting, scalars((1, 3)))
     return plain is not None and any(reading.scale is not None for reading in observe(setting, plain).each)
 
@@ -84,7 +84,7 @@ class _Window:
             yield from self._no_scale(may_be_infinite=True)
 
     def without_estimate(self) -> Iterator[Mismatch]:
-        """The reading says that there is none, or holds the last one."""
+        """Check a window that gives no estimate: the reading must say so, or repeat the last estimate."""
         if self.reading.status not in (None, "ok"):
             return
         nonfinite = self.acceptable.window.status == "nonfinite"
@@ -116,7 +116,7 @@ class _Window:
 
 
 def _facts(case: NoiseCase, acceptable: list[Acceptable]) -> Iterator[Facts]:
-    """For each window, of the run up to it."""
+    """Yield the facts for each window, taken over the run up to and including it."""
     largest, smallest, least_noise, least_signal = 0.0, math.inf, math.inf, math.inf
     statuses: Counter[str] = Counter()
     for number, (groups, entry) in enumerate(zip(case.each_window(), acceptable, strict=True), 1):

@@ -1,4 +1,4 @@
-"""Which cases each noise-scale rule covers. One cause should fail one rule, so each leaves the ordinary in one way."""
+"""Which cases each noise-scale rule covers. A rule adds one trait to ordinary cases, so one cause fails one rule."""
 
 import math
 

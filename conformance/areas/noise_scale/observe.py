@@ -1,4 +1,4 @@
-"""Runs windows through an estimator, and spells the same call for a repro script."""
+"""Runs windows through an estimator, and writes the same call as source for a repro script."""
 
 from dataclasses import dataclass, field
 
@@ -19,7 +19,7 @@ class Readings:
 
 
 def observe(setting: NoiseSetting, case: NoiseCase) -> Readings:
-    # A large model is seldom run twice, and its trace is large too.
+    # Large models are not cached: they are seldom run twice, and their traces are large.
     return cached_trace(_run, setting, case) if case.layout is None else _run(setting, case)
 
 
@@ -46,7 +46,7 @@ def _run(setting: NoiseSetting, case: NoiseCase) -> Readings:
 
 
 def script(setting: NoiseSetting, case: NoiseCase, window: int, observed: str | None = None) -> list[str]:
-    """The run up to the window with this index, whose reading is `result`."""
+    """Source lines that run up to the window at index `window`, and leave its reading in `result`."""
     windows = [
         f"[{', '.join(_group_source(setting, case, group) for group in groups)}]"
         for groups in case.windows[: window + 1]

@@ -39,7 +39,7 @@ def _equal_lengths(fewest: int, most: int, lengths: st.SearchStrategy[int] = _LE
 
 @st.composite
 def _with_one_window(draw: st.DrawFn, cases: Cases, change: st.SearchStrategy[str | float]) -> NoiseCase:
-    """Any window but the last is cut to one group, mirrored into pure noise, or given one bad element."""
+    """Change one window, not the last of several: cut it to one group, make it pure noise, or poison one element."""
     case = draw(cases)
     windows, index, how = list(case.windows), draw(st.integers(0, max(0, len(case.windows) - 2))), draw(change)
     window = windows[index]

@@ -17,7 +17,7 @@ SQUARING_ROUNDINGS = 10
 
 @dataclass(frozen=True)
 class Acceptable:
-    """What may be read after one window. The intervals are None until some window has given an estimate."""
+    """The acceptable readings after one window. The intervals are None until some window has given an estimate."""
 
     window: reference.Estimate
     signal: Interval | None
@@ -25,7 +25,7 @@ class Acceptable:
 
     @property
     def scale(self) -> Interval | None:
-        """None where rounding alone could decide whether the signal is above zero."""
+        """The acceptable noise scale, or None if there is no estimate or the signal may be zero or below."""
         if self.signal is None or self.noise is None or self.signal.low <= 0:
             return None
         ratios = [noise / signal for noise in self.noise for signal in self.signal]
@@ -38,7 +38,7 @@ def window_estimate(setting: NoiseSetting, window: list[Group]) -> reference.Est
 
 
 def acceptable_readings(setting: NoiseSetting, case: NoiseCase) -> Iterator[Acceptable]:
-    """Smoothing is linear, so the bounds on the errors go through the same smoother as the estimates."""
+    """Yield the acceptable readings for each window. Smoothing is linear, so error bounds are smoothed the same way."""
     values = errors = reference.Smoother()
     one_round = []
     for window in case.each_window()[: len(case.windows)]:

@@ -17,7 +17,7 @@ from stepspec.conformance.core.vectors import (
     each_bits,
     each_edge,
     never_called,
-    taking_everything,
+    with_full_domain,
 )
 from stepspec.reference.parameters import NoiseStatus
 from stepspec.reference.rounding import round_to
@@ -47,7 +47,7 @@ class NoiseVector(Vector):
 
 
 def vectors(area: Area[Any, Any]) -> Iterator[NoiseVector]:
-    subject = taking_everything(NoiseScaleSubject("reference", never_called, takes_sizes=True))
+    subject = with_full_domain(NoiseScaleSubject("reference", never_called, takes_sizes=True))
     for setting, case, head in each_edge(area, subject):
         windows = []
         for window, accepted in zip(case.windows, acceptable_readings(setting, case), strict=True):

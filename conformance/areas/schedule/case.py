@@ -15,17 +15,17 @@ _EVERY_STEP_UP_TO = 12
 
 @dataclass(frozen=True)
 class ScheduleCase:
-    """With `resume_at`, the run is saved after that many updates and continued by new objects."""
+    """A schedule's config. With `resume_at`, the run is saved after that many updates and continued by new objects."""
 
     config: ScheduleConfig
     resume_at: int | None = None
 
 
 def fit(setting: ScheduleSetting, case: ScheduleCase) -> ScheduleCase | None:
-    """Cases are written without a shape, and take the subject's."""
+    """Give a case the subject's shape and fit it to the subject's domain, or return None if it does not fit."""
     domain = setting.subject.domain
     config = replace(domain, fixed={"shape": setting.subject.shape, **domain.fixed}).fit(case.config)
-    # Without a decay, a curve that is not known has no end, so one that takes a decay has no `total` to be given.
+    # An unknown curve with no decay has no `total`, which a subject that takes a decay needs.
     if config is None or (config.total is None and config.shape == "unknown" and "decay" in domain.free):
         return None
     return replace(case, config=config)
@@ -57,7 +57,7 @@ def horizon(config: ScheduleConfig) -> int:
 
 
 def steps_inside(config: ScheduleConfig) -> list[int]:
-    """Every step of a short run. Of a longer one, those around each boundary and two within each phase."""
+    """The steps to check: all of a short run, or those around each boundary and two in each phase of a longer one."""
     end = horizon(config)
     if end <= _EVERY_STEP_UP_TO:
         return list(range(end))

@@ -20,7 +20,7 @@ FACTS = (
 
 # Below this, float32 holds every step number and the distance between two of them.
 LAST_EXACT_STEP = 2**24
-_LAST_STEP_FAR_ON = 500
+_LAST_STEP_WITHOUT_SEEK = 500
 
 Acceptable = Callable[[ScheduleSetting, ScheduleConfig, int], Interval | None]
 
@@ -131,13 +131,13 @@ def resume_from_step(setting: ScheduleSetting, case: ScheduleCase) -> Iterator[M
 
 
 def _with_a_formula(shape: Shape) -> Shape:
-    """A curve that is not known is allowed the rounding of a line."""
+    """The shape to take the tolerance from. An unknown curve gets that of a linear one."""
     return "linear" if shape == "unknown" else shape
 
 
 def _late_steps(setting: ScheduleSetting, config: ScheduleConfig) -> list[int]:
-    """Many periods into a schedule that has no end, if they are cheap to reach."""
-    end, last = horizon(config), LONGEST_RUN if setting.subject.seeks else _LAST_STEP_FAR_ON
+    """Steps many periods into a schedule that has no end, where they are cheap to reach."""
+    end, last = horizon(config), LONGEST_RUN if setting.subject.seeks else _LAST_STEP_WITHOUT_SEEK
     steps = (4 * end + 1, 16 * end + 3, 1100 * end + 1, 1100 * end + 4, LONGEST_RUN)
     return [step for step in steps if config.total is None and step <= last]
 
@@ -146,8 +146,8 @@ def _steps_past_end(setting: ScheduleSetting, config: ScheduleConfig) -> list[in
     end, after_end = horizon(config), setting.subject.variant.after_end
     if after_end == "raise":
         return [end]
-    far = [10**9] if setting.subject.seeks and after_end == "hold" else []
-    return sorted({end, end + 1, end + 2, end + config.decay, 2 * end + 3, *far})
+    distant = [10**9] if setting.subject.seeks and after_end == "hold" else []
+    return sorted({end, end + 1, end + 2, end + config.decay, 2 * end + 3, *distant})
 
 
 def _steps_through_end(setting: ScheduleSetting, config: ScheduleConfig) -> list[int]:

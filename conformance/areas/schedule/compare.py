@@ -19,24 +19,25 @@ SAMPLED_STEPS = 400
 STEPS_PAST_THE_END = 3
 
 
-def compare(setting: Setting[Any], case: ScheduleCase, recording_the_call: CallRecorder) -> Comparison:
+def compare(setting: Setting[Any], case: ScheduleCase, call_recorder: CallRecorder) -> Comparison:
     subject, config = setting.subject, case.config
     shapes = {config.shape, subject.shape}
     if len(shapes) > 1 and not (shapes == {"linear", "polynomial"} and config.power == 1):
         return Comparison(subject.name, "other-shape")
     case = ScheduleCase(replace(config, shape=subject.shape))
     require_same(case.config, getattr(fit(setting, case), "config", None))
-    with recording_the_call:
+    with call_recorder:
         observe(setting, case, [0])
     end = horizon(config) + max(STEPS_PAST_THE_END, config.decay // 10)
     last = end if subject.seeks else min(end, LONGEST_STEPPED_RUN)
-    landmarks = {*steps_inside(config), *jumps(config, 24), *range(horizon(config), end + 1)[:STEPS_PAST_THE_END]}
-    steps = sorted({*_spread(0, last), *(step for step in landmarks if step <= last)})
+    key_steps = {*steps_inside(config), *jumps(config, 24), *range(horizon(config), end + 1)[:STEPS_PAST_THE_END]}
+    steps = sorted({*_spread(0, last), *(step for step in key_steps if step <= last)})
     return _first_departure(setting, case, steps) or Comparison(subject.name, "agrees", f"through step {last}")
 
 
 def _first_departure(setting: Setting[Any], case: ScheduleCase, steps: list[int]) -> Comparison | None:
-    # The subject's conventions are what a port trips over, so only its rounding is allowed for.
+    # Compare with the reference's conventions, since those differences are what breaks a port. Allow only for the
+    # subject's rounding.
     variant = ScheduleVariant(evaluation=setting.subject.variant.evaluation)
     plain = replace(setting, subject=replace(setting.subject, variant=variant))
     rates, name = observe(setting, case, steps), setting.subject.name

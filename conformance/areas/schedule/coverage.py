@@ -1,4 +1,4 @@
-"""Which cases each schedule rule covers. One cause should fail one rule, so each leaves the ordinary in one way."""
+"""Which cases each schedule rule covers. A rule adds one trait to ordinary cases, so one cause fails one rule."""
 
 from stepspec.conformance.areas.schedule.case import ScheduleCase, ScheduleSetting, horizon, jumps
 from stepspec.conformance.core.rule import Covers

@@ -78,7 +78,7 @@ def long_run(setting: ScheduleSetting) -> Edges:
 
 
 def large_long_run(setting: ScheduleSetting, limits: SizeLimits) -> Edges:
-    """Short enough that float32 still tells one step from the next."""
+    """A run of tens of thousands of steps, short enough that float32 still tells one step from the next."""
     return {"tens of thousands of steps": _stepped_through(10 * limits.steps)}
 
 

@@ -1,4 +1,4 @@
-"""Reads the rates that real updates use, and spells the same updates for a repro script."""
+"""Reads the rates that real updates use, and writes the same updates as source for a repro script."""
 
 from dataclasses import dataclass, field
 
@@ -20,7 +20,7 @@ class Rates:
 
 
 def observe(setting: ScheduleSetting, case: ScheduleCase, steps: list[int], from_step: bool = False) -> Rates:
-    """`steps` ascend. With `from_step`, the case resumes through the adapter's `load_at`."""
+    """Run a schedule and read its rates at `steps`, which must ascend. `from_step` resumes through `load_at`."""
     rates, wanted = Rates(), set(steps)
     seeks = setting.subject.seeks and case.resume_at is None
     try:
@@ -44,7 +44,7 @@ def observe(setting: ScheduleSetting, case: ScheduleCase, steps: list[int], from
 def script(
     setting: ScheduleSetting, case: ScheduleCase, step: int | None, group: int | None = None, from_step: bool = False
 ) -> list[str]:
-    """The run up to the update at `step`, or only its construction."""
+    """Source lines that run up to the update at `step`, or only build the schedule if `step` is None."""
     build = f"schedule = SUBJECT(config, {setting.subject.framework.array_source('0.0', setting.dtype)}, mode)"
     if step is None:
         return [build]

@@ -18,12 +18,12 @@ def plot(setting: ScheduleSetting, case: ScheduleCase, rule: str, facts: Facts) 
     if rule == "SCHED-FROZEN-GROUP":
         variant = replace(variant, zero_peak="frozen")
     group, end = group_configs(case.config, variant)[index], horizon(case.config)
-    # A failure far beyond the end would leave the curve itself a sliver.
-    far = failed > 4 * end + 16
-    last = max(end, 2 * end if far else failed + 2)
+    # If the failure is far past the end, plotting up to it would squash the curve.
+    far_past_end = failed > 4 * end + 16
+    last = max(end, 2 * end if far_past_end else failed + 2)
     steps = sorted({*range(0, last, -(-last // MOST_POINTS) or 1), last})
     steps = sorted({*steps, *range(max(failed - 1, 0), failed + 2)})
-    if far and case.config.total is None:
+    if far_past_end and case.config.total is None:
         steps = list(range(max(failed - 20, 0), failed + 21))
     rates = observe(setting, case, steps, from_step=rule == "SCHED-RESUME-FROM-STEP").at
     observed = tuple(rates[step][index] for step in steps if step in rates)

@@ -17,7 +17,7 @@ ROUNDINGS_PER_RECURSION = 3
 
 
 def acceptable_rate(setting: ScheduleSetting, config: ScheduleConfig, step: int) -> Interval:
-    """For a config of one group."""
+    """The acceptable rates at `step`, for a config with one parameter group."""
     variant, unit = setting.subject.variant, _unit_roundoff(setting)
     if config.shape == "unknown":
         return _any_rate(setting, config)
@@ -27,7 +27,8 @@ def acceptable_rate(setting: ScheduleSetting, config: ScheduleConfig, step: int)
         roundings += config.decay**2
     rates = _rates_nearby(position, step, unit)
     if config.shape.startswith("one-cycle") and 0 < step <= (total := config.total or 0):
-        # Its phases may be measured as shares of the whole run, so the first step of one may fall in the one before.
+        # A library may measure phases as fractions of the whole run, so a phase's first step may round into the
+        # previous phase.
         rates = _rates_nearby(position, total, unit)
         if position.progress == 0 and (before := locate(config, step - 1, variant)).last == position.first:
             short_of_its_end = 1 - Fraction(PROGRESS_ROUNDINGS * unit * total / before.length)
@@ -47,20 +48,20 @@ def acceptable_rate(setting: ScheduleSetting, config: ScheduleConfig, step: int)
 
 
 def acceptable_near_jump(setting: ScheduleSetting, config: ScheduleConfig, step: int) -> Interval:
-    """As `acceptable_rate`, but on a restart or a stair either side will do: SCHED-EXACT-JUMP looks at those."""
+    """Like `acceptable_rate`, but accept either side of a restart or a stair. SCHED-EXACT-JUMP checks those."""
     exact = acceptable_rate(setting, config, step)
     if config.shape != "restarts" and not (config.shape == "exponential" and config.staircase and config.decay > 1):
         return exact
-    blur = int(4 * PROGRESS_ROUNDINGS * _unit_roundoff(setting) * step)
+    step_error = int(4 * PROGRESS_ROUNDINGS * _unit_roundoff(setting) * step)
     decay_starts = config.warmup + config.stable - setting.subject.variant.decay_offset
-    earlier, later = max(step - 1 - blur, 0, decay_starts), step + blur
+    earlier, later = max(step - 1 - step_error, 0, decay_starts), step + step_error
     if later <= earlier:
         return exact
     before, after = locate(config, earlier, setting.subject.variant), locate(config, later, setting.subject.variant)
     if config.shape == "exponential":
         return exact.hull(acceptable_rate(setting, config, earlier), acceptable_rate(setting, config, later))
-    all_over = before == after
-    if all_over or after.progress * after.length - before.progress * before.length == later - earlier:
+    both_past_end = before == after
+    if both_past_end or after.progress * after.length - before.progress * before.length == later - earlier:
         return exact
     slack = max(config.peak, config.end) * VALUE_ROUNDINGS * _unit_roundoff(setting)
     slack += _drift(config, after, step, _unit_roundoff(setting))
@@ -68,7 +69,7 @@ def acceptable_near_jump(setting: ScheduleSetting, config: ScheduleConfig, step:
 
 
 def _drift(config: ScheduleConfig, position: Position, step: int, unit: float) -> float:
-    """The factor between restarts is rounded, and that error is multiplied in once for each cycle."""
+    """The extra tolerance for restarts: their factor is rounded, and that error compounds once for each cycle."""
     if config.shape != "restarts" or config.factor == 1 or position.progress == 1 or not config.decay:
         return 0.0
     periods = step // config.decay
@@ -83,7 +84,7 @@ def _any_rate(setting: ScheduleSetting, config: ScheduleConfig) -> Interval:
 
 
 def _unit_roundoff(setting: ScheduleSetting) -> float:
-    """A rate for half-precision weights is computed in float32 or wider."""
+    """The unit roundoff of the rate, which is computed in float32 or wider even for half-precision weights."""
     return min(setting.format.unit_roundoff, FLOAT32.unit_roundoff)
 
 
@@ -99,12 +100,12 @@ def _rates_nearby(position: Position, step: int, unit: float) -> list[float]:
     nearby = [position, *(replace(position, progress=Fraction(progress)) for progress in shifted)]
     rates = list(map(rate_at, nearby))
     if position.curve == "cosine" and position.power < 1 and position.progress < 1:
-        rates += [rate for each in nearby for rate in _under_a_root(each, unit)]
+        rates += [rate for each in nearby for rate in _rates_with_cosine_error(each, unit)]
     return rates
 
 
-def _under_a_root(position: Position, unit: float) -> list[float]:
-    """Near its end `1 + cos` has cancelled, and a power below 1 magnifies the rounding that is left."""
+def _rates_with_cosine_error(position: Position, unit: float) -> list[float]:
+    """The rates allowed by rounding in `1 + cos`. It cancels near the end, and a power below 1 magnifies the error."""
     share, error = rate_at(replace(position, first=1.0, last=0.0, power=1.0)), COSINE_ROUNDINGS * unit
     shares = (max(share - error, 0.0), min(share + error, 1.0))
     return [position.last + (position.first - position.last) * each**position.power for each in shares]

@@ -15,7 +15,7 @@ _PRECISION = ("dtypes",)
 
 def _redeclare(subject: ScheduleSubject, **changes: Any) -> ScheduleSubject:
     if "shape" in changes:
-        # The adapter may read the shape from its config, and must go on building the curve that it did.
+        # The adapter may read the shape from its config, so pass it the original shape to keep its curve the same.
         changes["build"] = lambda config, *rest: subject.build(replace(config, shape=subject.shape), *rest)
     return replace(subject, **changes)
 

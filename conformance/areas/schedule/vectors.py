@@ -46,7 +46,7 @@ class ScheduleVector(Vector):
 
 
 class _AlwaysWrong:
-    """Every rate that a check looks at is then a mismatch, which holds what would have been acceptable."""
+    """A schedule that returns NaN, so that every rate checked gives a mismatch with its acceptable interval."""
 
     def __init__(self, config: Any, *_: object):
         self.groups = 1 + len(config.other_peaks)

@@ -61,13 +61,13 @@ def clip_unscaled(setting: TrainSetting) -> Edges:
 
 
 def large_clip_unscaled(setting: TrainSetting, limits: SizeLimits) -> Edges:
-    # A half-precision norm of a large model is CLIP-HALF-RANGE's concern.
+    # CLIP-HALF-RANGE covers the half-precision norm of a large model.
     models = large_cases.models(limits, CLIPPED, _CLEAN[:2]) if setting.dtype == "float32" else {}
     return models | large_cases.long_run(limits.steps, CLIPPED, _CLEAN)
 
 
 def no_trace(setting: TrainSetting) -> Edges:
-    # It takes the scale down to 2 at the lowest, since a scaler may give up at 1.
+    # The streak takes the scale no lower than 2, since a scaler may give up at 1.
     streak = Micro(poison=-math.inf, position=1, copies=5 if setting.dtype == "float16" else 9)
     return {
         "first, with momentum": TrainCase(MOMENTUM, history(OVERFLOW, 1, 3)),
@@ -85,7 +85,7 @@ def large_no_trace(setting: TrainSetting, limits: SizeLimits) -> Edges:
     edges = large_cases.models(limits, SCALED, ending) | (
         {"a long streak": streak} if setting.dtype == "float32" else {}
     )
-    # The bound between two runs grows with each update, so this one is kept short.
+    # The tolerance between two runs grows with each update, so this run is kept short.
     return edges | large_cases.long_run(140, SCALED, _SKIPS)
 
 
@@ -176,7 +176,7 @@ def absent_batch(setting: TrainSetting) -> Edges:
 
 
 def small_updates(setting: TrainSetting, count: int = 24, resume_at: int | None = None) -> TrainCase:
-    """Each update is a quarter of what it takes to move a half-precision weight."""
+    """A case whose updates are each a quarter of what it takes to move a half-precision weight."""
     config = replace(SCALED, rate=setting.format.unit_roundoff / 4)
     if resume_at is None:
         return TrainCase(config, (Micro(copies=count),), start=1.25)

@@ -19,7 +19,7 @@ TrainSetting: TypeAlias = Setting[TrainingSubject]
 # A case's gradients are multiples of this, all of one sign, so that no sum of them cancels.
 PATTERN = (0.75, -1.0, 0.5)
 USUAL_SCALE = 1024.0
-# In place of that, low enough that no history grows it to where a float16 gradient overflows.
+# Replaces USUAL_SCALE in float16. It is low enough that no history grows it until a gradient overflows.
 USUAL_FLOAT16_SCALE = 64.0
 _TWO_LEAVES = Layout()
 _FLAG_WORDS = {
@@ -32,7 +32,7 @@ _FLAG_WORDS = {
 class Micro:
     """`copies` micro-batches of `size` examples, whose gradient is `times` the pattern, with `poison` at `position`.
 
-    With no position it is everywhere. The flags are as in `Batch`.
+    If `position` is None, every element is poisoned. The flags are as in `Batch`.
     """
 
     times: float = 1.0
@@ -47,14 +47,14 @@ class Micro:
 
     @property
     def flags(self) -> dict[str, bool]:
-        """Those that are set."""
+        """The flags that are set, as keyword arguments for `Batch`."""
         return {name: True for name in _FLAG_WORDS if getattr(self, name)}
 
     @property
     def gradient(self) -> Array:
-        return self.filling(len(PATTERN))
+        return self.flat_gradient(len(PATTERN))
 
-    def filling(self, size: int) -> Array:
+    def flat_gradient(self, size: int) -> Array:
         """The gradient of a model of `size` elements."""
         values: Array = (0.0 if self.absent else self.times) * np.tile(PATTERN, -(-size // len(PATTERN)))[:size]
         if self.poison is not None:
@@ -64,7 +64,7 @@ class Micro:
 
 @dataclass(frozen=True)
 class TrainCase:
-    """Every weight starts at `start`. If `mixed`, the last leaf is float32."""
+    """A loop's config and its micro-batches. Every weight starts at `start`. If `mixed`, the last leaf is float32."""
 
     config: StepConfig
     history: tuple[Micro, ...]
@@ -79,7 +79,7 @@ class TrainCase:
         return (*[dtype] * (self.layout.leaves - 1), "float32" if self.mixed else dtype)
 
     def gradient(self, micro: Micro, dtype: DType) -> list[Array]:
-        return self.leaves(micro.filling(self.layout.size), dtype)
+        return self.leaves(micro.flat_gradient(self.layout.size), dtype)
 
     def leaves(self, vector: Array, dtype: DType) -> list[Array]:
         return list(map(round_to, self.layout.split(vector), self.leaf_dtypes(dtype)))

@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 
 from stepspec.conformance.areas.training.case import TrainCase, TrainSetting
-from stepspec.conformance.areas.training.observe import Seen, Trace, element_source, observe, script
+from stepspec.conformance.areas.training.observe import Observed, Trace, element_source, observe, script
 from stepspec.conformance.areas.training.tolerance import Expected, expected_steps, master_slack
 from stepspec.conformance.core.mismatch import Facts, Interval, Mismatch, compare, outliers, raised
 from stepspec.conformance.util.errors import AdapterError
@@ -21,14 +21,17 @@ FACTS = (
 
 
 @dataclass(frozen=True)
-class _Moment:
-    """One micro-batch. `overflowed` says that a NaN has been let through, and the weights not yet reloaded."""
+class _BatchResult:
+    """What was observed and expected after one micro-batch.
+
+    `overflowed` is true if a NaN has reached the weights and they have not been reloaded since.
+    """
 
     setting: TrainSetting
     case: TrainCase
     index: int
     before: Array
-    seen: Seen
+    seen: Observed
     expected: Expected
     overflowed: bool
 
@@ -53,121 +56,127 @@ class _Moment:
 
 
 def weights(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
-    return _follow(setting, case, _weights)
+    return _check_each_batch(setting, case, _weights)
 
 
 def updates(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
-    return _follow(
-        setting, case, lambda moment: _weights(moment) if moment.expected.state.outcome != "waiting" else iter(())
+    return _check_each_batch(
+        setting, case, lambda batch: _weights(batch) if batch.expected.state.outcome != "waiting" else iter(())
     )
 
 
 def mid_window(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
-    return _follow(
-        setting, case, lambda moment: _weights(moment) if moment.expected.state.outcome == "waiting" else iter(())
+    return _check_each_batch(
+        setting, case, lambda batch: _weights(batch) if batch.expected.state.outcome == "waiting" else iter(())
     )
 
 
 def single(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
-    return _follow(setting, case, _weights, may_refuse=True)
+    return _check_each_batch(setting, case, _weights, may_refuse=True)
 
 
 def average(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
-    return _follow(setting, case, _average, may_refuse=case.config.accumulate == 1)
+    return _check_each_batch(setting, case, _average, may_refuse=case.config.accumulate == 1)
 
 
 def weights_and_average(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
-    return _follow(setting, case, lambda moment: chain(_weights(moment), _average(moment)))
+    return _check_each_batch(setting, case, lambda batch: chain(_weights(batch), _average(batch)))
 
 
 def masters(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
-    def compare_sum(moment: _Moment) -> Iterator[Mismatch]:
-        state = moment.expected.state
+    def compare_sum(batch: _BatchResult) -> Iterator[Mismatch]:
+        state = batch.expected.state
         slack = master_slack(setting, case, state)
-        return moment.array("weights", moment.seen.weights, np.concatenate(state.weights), slack)
+        return batch.array("weights", batch.seen.weights, np.concatenate(state.weights), slack)
 
-    return _follow(setting, case, compare_sum)
+    return _check_each_batch(setting, case, compare_sum)
 
 
 def resume(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
     whole = observe(setting, replace(case, history=tuple(replace(micro, resume=False) for micro in case.history)))
 
-    def compare_runs(moment: _Moment) -> Iterator[Mismatch]:
-        yield from _as_in(whole, moment.index, moment, exactly=True)
-        for seen in whole.each[moment.index :][:1]:
-            if moment.expected.state.outcome == "updated" and seen.average is not None:
-                yield from moment.average(seen.average, np.zeros_like(seen.average))
+    def compare_runs(batch: _BatchResult) -> Iterator[Mismatch]:
+        yield from _compare_with_run(whole, batch.index, batch, exactly=True)
+        for seen in whole.each[batch.index :][:1]:
+            if batch.expected.state.outcome == "updated" and seen.average is not None:
+                yield from batch.average(seen.average, np.zeros_like(seen.average))
 
-    return _follow(setting, case, compare_runs)
+    return _check_each_batch(setting, case, compare_runs)
 
 
 def no_trace(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
     clean = observe(setting, replace(case, history=tuple(micro for micro in case.history if micro.poison is None)))
 
-    def compare_runs(moment: _Moment) -> Iterator[Mismatch]:
-        state = moment.expected.state
-        return _weights(moment) if state.outcome == "skipped" else _as_in(clean, state.updates - 1, moment)
+    def compare_runs(batch: _BatchResult) -> Iterator[Mismatch]:
+        state = batch.expected.state
+        return _weights(batch) if state.outcome == "skipped" else _compare_with_run(clean, state.updates - 1, batch)
 
-    return _follow(setting, case, compare_runs)
+    return _check_each_batch(setting, case, compare_runs)
 
 
 def skip_reported(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
-    def compare_flag(moment: _Moment) -> Iterator[Mismatch]:
-        if (outcome := moment.expected.state.outcome) != "waiting":
+    def compare_flag(batch: _BatchResult) -> Iterator[Mismatch]:
+        if (outcome := batch.expected.state.outcome) != "waiting":
             yield from (
-                replace(wrong, symptom="wrong-flag") for wrong in moment.reported("skipped", outcome == "skipped")
+                replace(wrong, symptom="wrong-flag") for wrong in batch.reported("skipped", outcome == "skipped")
             )
 
-    return _follow(setting, case, compare_flag)
+    return _check_each_batch(setting, case, compare_flag)
 
 
 def counter(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
     counts = setting.subject.variant.counter
-    return _follow(setting, case, lambda moment: moment.reported("counter", getattr(moment.expected.state, counts)))
+    return _check_each_batch(
+        setting, case, lambda batch: batch.reported("counter", getattr(batch.expected.state, counts))
+    )
 
 
 def shared_scaler(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
     batches, scales = case.each_batch(), [case.config.loss_scale]
 
-    def compare_scale(moment: _Moment) -> Iterator[Mismatch]:
-        yield from _weights(moment)
+    def compare_scale(batch: _BatchResult) -> Iterator[Mismatch]:
+        yield from _weights(batch)
         if "scale" in setting.subject.reports and (before := scales[-1]) is not None:
-            scales.append(moment.seen.numbers["scale"])
-            micro = batches[moment.index]
+            scales.append(batch.seen.numbers["scale"])
+            micro = batches[batch.index]
             # A loop may adjust the scale once for each optimizer.
             if micro.poison is not None:
-                yield from moment.reported("scale", before / 2, before / (4 if micro.position is None else 2))
+                yield from batch.reported("scale", before / 2, before / (4 if micro.position is None else 2))
             elif case.config.growth_interval > 2 * len(batches):
-                yield from moment.reported("scale", before)
+                yield from batch.reported("scale", before)
 
-    return _follow(setting, case, compare_scale)
+    return _check_each_batch(setting, case, compare_scale)
 
 
-def _weights(moment: _Moment) -> Iterator[Mismatch]:
-    """Each update is taken from the weights that were observed before it, so that rounding does not add up."""
-    if not moment.overflowed:
-        yield from moment.array(
-            "weights", moment.seen.weights, moment.before + moment.expected.change, moment.expected.slack
+def _weights(batch: _BatchResult) -> Iterator[Mismatch]:
+    """Check one update, starting from the weights observed before it so that rounding does not add up."""
+    if not batch.overflowed:
+        yield from batch.array(
+            "weights", batch.seen.weights, batch.before + batch.expected.change, batch.expected.slack
         )
 
 
-def _average(moment: _Moment) -> Iterator[Mismatch]:
-    state = moment.expected.state
+def _average(batch: _BatchResult) -> Iterator[Mismatch]:
+    state = batch.expected.state
     if state.outcome == "updated" and state.average is not None:
-        yield from moment.average(np.concatenate(state.average), state.updates * moment.expected.slack)
+        yield from batch.average(np.concatenate(state.average), state.updates * batch.expected.slack)
 
 
-def _as_in(other: Trace, index: int, moment: _Moment, exactly: bool = False) -> Iterator[Mismatch]:
-    """Against another run of the same subject, so that what is wrong in both is left to the other rules."""
-    slack = moment.expected.slack * (0 if exactly else moment.expected.state.updates)
+def _compare_with_run(other: Trace, index: int, batch: _BatchResult, exactly: bool = False) -> Iterator[Mismatch]:
+    """Compare the weights with another run of the same subject. What is wrong in both is left to other rules."""
+    slack = batch.expected.slack * (0 if exactly else batch.expected.state.updates)
     for seen in other.each[index:][:1]:
         if np.isfinite(seen.weights).all():
-            yield from moment.array("weights", moment.seen.weights, seen.weights, slack)
+            yield from batch.array("weights", batch.seen.weights, seen.weights, slack)
 
 
-def _follow(
-    setting: TrainSetting, case: TrainCase, judge: Callable[[_Moment], Iterator[Mismatch]], may_refuse: bool = False
+def _check_each_batch(
+    setting: TrainSetting,
+    case: TrainCase,
+    judge: Callable[[_BatchResult], Iterator[Mismatch]],
+    may_refuse: bool = False,
 ) -> Iterator[Mismatch]:
+    """Apply `judge` after each micro-batch, up to the first mismatch. With `may_refuse`, the config may be rejected."""
     trace, overflowed = observe(setting, case), False
     before = np.concatenate([leaf.astype(np.float64) for leaf in case.first_weights(setting.dtype)])
     steps = zip(case.each_batch(), trace.each, expected_steps(setting, case), strict=False)
@@ -175,7 +184,7 @@ def _follow(
         if micro.zero_weights:
             before, overflowed = np.zeros_like(before), False
         overflowed = overflowed or (micro.poison is not None and setting.subject.variant.overflow == "propagate")
-        if mismatches := list(judge(_Moment(setting, case, index, before, seen, expected, overflowed))):
+        if mismatches := list(judge(_BatchResult(setting, case, index, before, seen, expected, overflowed))):
             yield from mismatches
             return
         before = seen.weights

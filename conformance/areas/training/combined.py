@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from stepspec.adapters import StepConfig, TrainingSubject
 from stepspec.conformance.areas.training import checks
 from stepspec.conformance.areas.training.case import OVERFLOW, Micro, TrainCase, TrainSetting, fit, history
-from stepspec.conformance.areas.training.coverage import imposed, traits
+from stepspec.conformance.areas.training.coverage import forced_traits, traits
 from stepspec.conformance.core.mismatch import Mismatch
 from stepspec.conformance.core.rule import Rule
 
@@ -19,15 +19,15 @@ WINDOW = 3
 _PLAIN = history(1, 3, 0.5, 4, 2, 0.25, 0.5, 0.25, 1, 3, 2, 1)
 _DEFAULT = StepConfig()
 # For each trait, the fields of the config or of a micro-batch that make it.
-_SETTINGS = {
+_CONFIG_FIELDS = {
     "clips": ("clip_norm",), "schedule": ("rate_factor",), "stateful": ("optimizer",), "average": ("average",),
     "shared": ("optimizers",),
 }  # fmt: skip
-_MARKS = {
+_BATCH_FIELDS = {
     "sizes": ("size",), "overflow": ("poison", "position"), "resume": ("resume",), "interlude": ("interlude",),
     "absent": ("absent",),
 }  # fmt: skip
-_FEATURES = {*_SETTINGS, *_MARKS, "short-window"}
+_FEATURES = {*_CONFIG_FIELDS, *_BATCH_FIELDS, "short-window"}
 # For each event, what it changes in the micro-batches at these indices. A short window drops the last one first.
 _EVENTS: dict[str, dict[int, dict[str, Any]]] = {
     "unequal sizes": {0: {"size": 3}, 3: {"size": 2}, 7: {"size": 5}, -1: {"size": 4}},
@@ -58,7 +58,7 @@ def _case_with(config: StepConfig, events: Sequence[str]) -> TrainCase:
 
 
 def _edges(configs: dict[str, StepConfig], setting: TrainSetting) -> dict[str, TrainCase]:
-    """Each event under each config, and each two events under the first. Only those that the subject can take."""
+    """The edge cases that the subject can take: each event under each config, and each pair under the first config."""
     plans = [(name, events) for name in configs for events in [(), *combinations(_EVENTS, 1)]]
     if not setting.profile.quick:
         plans += [(next(iter(configs)), events) for events in combinations(_EVENTS, 2)]
@@ -72,11 +72,11 @@ def _edges(configs: dict[str, StepConfig], setting: TrainSetting) -> dict[str, T
 def _covers(setting: TrainSetting, case: TrainCase) -> bool:
     own, subject = traits(setting, case), setting.subject
     overflow = subject.variant.overflow
-    beyond = (
+    excluded = (
         "overflow" in own and overflow == "propagate",
         "interlude" in own and not subject.takes_interludes,
         "absent" in own and not subject.takes_absent,
-        # The specification does not say what a window does that is left out whole.
+        # The specification does not define a window whose micro-batches are all left out.
         "absent" in own and (case.config.accumulate != WINDOW or ("overflow" in own and overflow != "drop-window")),
         # A micro-batch that is dropped shifts the windows, so a save falls within one.
         {"overflow", "resume"} <= own and overflow == "drop-micro-batch" and subject.resumes != "anywhere",
@@ -84,30 +84,34 @@ def _covers(setting: TrainSetting, case: TrainCase) -> bool:
         "schedule" in own and case.config.optimizer == "momentum",
         {"shared", "clips"} <= own,
     )
-    return own <= {*_FEATURES, "accumulates"} and len(_chosen(setting, case)) > 1 and not any(beyond)
+    return own <= {*_FEATURES, "accumulates"} and len(_optional_features(setting, case)) > 1 and not any(excluded)
 
 
 def _check(setting: TrainSetting, case: TrainCase) -> Iterator[Mismatch]:
-    """What is also wrong in a simpler case is the concern of the rule that covers that one."""
+    """Report only failures that need the features combined; a single feature has its own rule."""
     if mismatches := list(checks.weights_and_average(setting, case)):
-        simpler = (fit(setting, each) for each in _simpler(setting, case))
+        simpler = (fit(setting, each) for each in _simpler_cases(setting, case))
         if not any(next(checks.weights_and_average(setting, each), None) for each in simpler if each):
             yield from mismatches
 
 
-def _simpler(setting: TrainSetting, case: TrainCase) -> Iterator[TrainCase]:
-    """Each feature alone. The step's rules also hold each setting to an overflow, and only a schedule in a window."""
-    chosen = _chosen(setting, case)
+def _simpler_cases(setting: TrainSetting, case: TrainCase) -> Iterator[TrainCase]:
+    """Yield the simpler cases that other rules cover: each feature alone and, in the step area, with an overflow.
+
+    The step rules pair each config feature with an overflow, and do so under accumulation only for a schedule.
+    """
+    chosen = _optional_features(setting, case)
     for feature in sorted(chosen):
         yield (alone := _with_only(feature, case))
-        if setting.subject.area == "step" and "overflow" in chosen and feature in _SETTINGS:
+        if setting.subject.area == "step" and "overflow" in chosen and feature in _CONFIG_FIELDS:
             config = alone.config if feature == "schedule" else replace(alone.config, accumulate=1)
             yield replace(_with_only("overflow", case), config=config)
 
 
-def _chosen(setting: TrainSetting, case: TrainCase) -> set[str]:
+def _optional_features(setting: TrainSetting, case: TrainCase) -> set[str]:
+    """The case's features, without those that the subject's domain forces on every case."""
     own = traits(setting, case)
-    return (own & _FEATURES) - imposed(setting, own)
+    return (own & _FEATURES) - forced_traits(setting, own)
 
 
 def _with_only(feature: str, case: TrainCase) -> TrainCase:
@@ -115,9 +119,9 @@ def _with_only(feature: str, case: TrainCase) -> TrainCase:
         names = (name for trait, own in fields.items() if trait != feature for name in own)
         return replace(value, **{name: getattr(default, name) for name in names})
 
-    config = reset(case.config, _DEFAULT, _SETTINGS)
-    batches = [reset(micro, Micro(), _MARKS) for micro in case.each_batch()]
+    config = reset(case.config, _DEFAULT, _CONFIG_FIELDS)
+    batches = [reset(micro, Micro(), _BATCH_FIELDS) for micro in case.each_batch()]
     if feature != "short-window" and (left := len(batches) % case.config.accumulate):
-        # At the front of the window, so that its last micro-batch still is.
+        # Pad the short window at its front, so that its last micro-batch stays last.
         batches[-left:-left] = [Micro()] * (case.config.accumulate - left)
     return replace(case, config=config, history=tuple(batches))

@@ -10,7 +10,7 @@ LARGEST_ORDINARY = 16.0
 
 
 def traits(setting: TrainSetting, case: TrainCase) -> set[str]:
-    """The features that a case has. The "impossible" ones are beyond the subject, and no rule covers them."""
+    """The features that a case has. The subject cannot run the "impossible" ones, so no rule covers them."""
     config, subject, batches = case.config, setting.subject, case.each_batch()
     sizes = any(micro.size != 1 for micro in batches)
     resumes = [index for index, micro in enumerate(batches) if micro.resume]
@@ -39,15 +39,15 @@ def traits(setting: TrainSetting, case: TrainCase) -> set[str]:
     return {trait for trait, has in found.items() if has}
 
 
-def imposed(setting: TrainSetting, own: set[str]) -> set[str]:
-    """The traits that the domain gives to every case, as for a loop that has only AdamW. They rule no case out."""
+def forced_traits(setting: TrainSetting, own: set[str]) -> set[str]:
+    """The traits that the domain forces on every case, as in a loop that has only AdamW. Every rule allows them."""
     subject, plain = setting.subject, fit(setting, TrainCase(StepConfig(), ()))
     found = (traits(setting, plain) if plain else set()) & {"stateful", "clips", "schedule", "average"}
     keeps_nan = "overflow" in own and subject.variant.overflow == "propagate"
-    # The specification does not say what these do to an optimizer's state, or to state in half precision.
+    # The specification does not define an optimizer's state after a NaN or an absent batch, or in half precision.
     if keeps_nan or "absent" in own or (setting.dtype != "float32" and not subject.masters):
         found.discard("stateful")
-    # Taking the overflows out of such a history, or a batch, would change its rates.
+    # Removing an overflow or an absent batch from such a history would change its learning rates.
     if "absent" in own or ("overflow" in own and subject.variant.schedule_clock != "updates"):
         found.discard("schedule")
     return found
@@ -56,7 +56,7 @@ def imposed(setting: TrainSetting, own: set[str]) -> set[str]:
 def covers(*required: str, allowed: tuple[str, ...] = ()) -> Callable[[TrainSetting, TrainCase], bool]:
     def covered(setting: TrainSetting, case: TrainCase) -> bool:
         own = traits(setting, case)
-        return set(required) <= own <= {*required, *allowed, *imposed(setting, own)}
+        return set(required) <= own <= {*required, *allowed, *forced_traits(setting, own)}
 
     return covered
 

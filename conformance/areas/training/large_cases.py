@@ -4,7 +4,7 @@ from stepspec.adapters import StepConfig
 from stepspec.conformance.areas.training.case import Micro, TrainCase
 from stepspec.conformance.core.large_cases import SizeLimits
 
-# Float32 holds it exactly, and its powers stay normal over the longest run.
+# Exact in float32, and its powers stay normal numbers over the longest run.
 SLOW_DECAY = 1 - 2.0**-9
 
 
@@ -13,5 +13,5 @@ def models(limits: SizeLimits, config: StepConfig, ending: tuple[Micro, ...]) ->
 
 
 def long_run(steps: int, config: StepConfig, ending: tuple[Micro, ...]) -> dict[str, TrainCase]:
-    """`ending` comes after about `steps` ordinary micro-batches, in whole windows."""
+    """A case that runs about `steps` ordinary micro-batches, in whole windows, and then `ending`."""
     return {"late in a run": TrainCase(config, (Micro(0.25, copies=steps // 12 * 12), *ending))}

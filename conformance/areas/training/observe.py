@@ -1,4 +1,4 @@
-"""Runs a history through a training loop, and spells the same call for a repro script."""
+"""Runs a history through a training loop, and writes the same call as source for a repro script."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from stepspec.reference.formats import Array
 
 
 @dataclass(frozen=True)
-class Seen:
+class Observed:
     """The progress after one micro-batch: flat weights, and the numbers that the subject reports, by name."""
 
     weights: Array
@@ -27,12 +27,12 @@ class Seen:
 
 @dataclass
 class Trace:
-    each: list[Seen] = field(default_factory=list)
+    each: list[Observed] = field(default_factory=list)
     error: LibraryRaised | None = None
 
 
 def observe(setting: TrainSetting, case: TrainCase) -> Trace:
-    # A large model is seldom run twice, and its trace is large too.
+    # Large models are not cached: they are seldom run twice, and their traces are large.
     return cached_trace(_run, setting, case) if case.layout == Layout() else _run(setting, case)
 
 
@@ -46,7 +46,7 @@ def _run(setting: TrainSetting, case: TrainCase) -> Trace:
         produced = iter(setting.call(setting.subject.train, case.config, weights, batches, setting.mode.name))
         # Run to the end, so that the adapter can tidy up.
         while (returned := setting.call(next, produced, None)) is not None and len(trace.each) <= len(batches):
-            trace.each.append(_seen(setting, case, expect_type(returned, Progress, "train")))
+            trace.each.append(_to_observed(setting, case, expect_type(returned, Progress, "train")))
     except LibraryRaised as error:
         trace.error = error
         return trace
@@ -56,7 +56,7 @@ def _run(setting: TrainSetting, case: TrainCase) -> Trace:
 
 
 def script(setting: TrainSetting, case: TrainCase, index: int, observed: str | None = None) -> list[str]:
-    """The run up to the micro-batch with this index, whose progress is `result`."""
+    """Source lines that run up to the micro-batch at `index`, and leave its progress in `result`."""
     weights = _leaves_source(
         setting, case, case.first_weights(setting.dtype), f"np.full({case.layout.size}, {case.start})"
     )
@@ -73,13 +73,13 @@ def element_source(name: str, position: int, layout: Layout) -> str:
     return f"float(result.{name}[{leaf}][{position - 2 * leaf}])"
 
 
-def _seen(setting: TrainSetting, case: TrainCase, progress: Progress) -> Seen:
+def _to_observed(setting: TrainSetting, case: TrainCase, progress: Progress) -> Observed:
     numbers = {}
     for name in setting.subject.reports:
         if getattr(progress, name, None) is None:
             raise AdapterError(f"the subject declares that it reports {name!r}, but its Progress has none")
         numbers[name] = setting.get_number(getattr(progress, name), name)
-    return Seen(
+    return Observed(
         _flat(setting, case, progress.weights),
         None if progress.average is None else _flat(setting, case, progress.average),
         numbers,
@@ -106,7 +106,7 @@ def _batch_source(setting: TrainSetting, case: TrainCase, micro: Micro) -> str:
 
 
 def _leaves_source(setting: TrainSetting, case: TrainCase, leaves: list[Array], vector: str) -> str:
-    """`vector` is the source of all the leaves' elements, for when they are too many to write out."""
+    """Source for a list of leaves. If they are too large to write out, it splits the expression `vector` instead."""
     if case.layout.size > LONGEST_LITERAL:
         return split_source(setting.subject.framework, vector, case.layout, setting.dtype)
     sources = map(setting.subject.framework.array_source, map(array_literal, leaves), case.leaf_dtypes(setting.dtype))

@@ -41,5 +41,5 @@ def _cases(
 
 
 def over(*configs: StepConfig, traits: tuple[str, ...] = (), **fixed: Any) -> Callable[[TrainSetting], Cases]:
-    """Histories of whole windows under one of `configs`, with these traits, and with `fixed` fields of the case."""
+    """Build a strategy for histories with these `traits`, under one of `configs`. `fixed` sets fields of the case."""
     return lambda setting: _cases(configs, traits, fixed)

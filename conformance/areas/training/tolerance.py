@@ -17,7 +17,10 @@ CLIPPING_EPS = 1e-6
 
 @dataclass(frozen=True)
 class Expected:
-    """`states` has an item for each optimizer. The arrays are flat, and `change` is NaN where a NaN was applied."""
+    """The reference's result for one micro-batch.
+
+    `states` has an item for each optimizer. The arrays are flat, and `change` is NaN where a NaN was applied.
+    """
 
     states: tuple[reference.StepState, ...]
     change: Array
@@ -29,7 +32,7 @@ class Expected:
 
 
 def expected_steps(setting: TrainSetting, case: TrainCase) -> Iterator[Expected]:
-    """Optimizers that share a scaler share nothing else, so each is followed alone."""
+    """Yield the reference's result for each micro-batch. Optimizers share only the scaler, so each runs separately."""
     shares = [slice(None)] if case.config.optimizers == 1 else [slice(0, 1), slice(1, 2)]
     states = [reference.initial_state(case.first_weights(setting.dtype)[share]) for share in shares]
     batches = case.each_batch()
@@ -48,7 +51,7 @@ def expected_steps(setting: TrainSetting, case: TrainCase) -> Iterator[Expected]
 
 
 def master_slack(setting: TrainSetting, case: TrainCase, state: reference.StepState) -> Array:
-    """For weights that are the rounded copy of float32 masters, compared with the whole run's sum."""
+    """The tolerance for weights that are rounded copies of float32 master weights, over the whole run so far."""
     weights = np.concatenate(state.weights)
     unit, working = setting.format.unit_roundoff, state.updates * WORKING_ROUNDINGS * FLOAT32.unit_roundoff
     moved = np.abs(weights - case.start) * (MOST_ORDINARY_MICRO_BATCHES + STORED_ROUNDINGS) * unit

@@ -16,7 +16,7 @@ from stepspec.conformance.core.vectors import (
     each_bounds,
     each_edge,
     never_called,
-    taking_everything,
+    with_full_domain,
 )
 from stepspec.reference.formats import DType
 
@@ -43,7 +43,7 @@ class TrainingVector(Vector):
 
 
 def vectors(area: Area[Any, Any], **declared: Any) -> Iterator[TrainingVector]:
-    """For a loop that has every feature, and the further fields of a subject that are `declared`."""
+    """Yield the vectors for a loop that has every feature. `declared` sets further fields of the subject."""
     subject = area.subject_type(
         "reference",
         never_called,
@@ -53,7 +53,7 @@ def vectors(area: Area[Any, Any], **declared: Any) -> Iterator[TrainingVector]:
         resumes="anywhere",
         **declared,
     )
-    for setting, case, head in each_edge(area, taking_everything(subject)):
+    for setting, case, head in each_edge(area, with_full_domain(subject)):
         batches = []
         for micro, expected in zip(case.each_batch(), expected_steps(setting, case), strict=True):
             state, average = expected.state, None

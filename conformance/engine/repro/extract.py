@@ -22,13 +22,13 @@ class NoSourceError(Exception):
 
 
 class Extractor:
-    """Gathers `imports` and `definitions`, each definition after those that it needs, passed through `simplify`."""
+    """Collects the `imports` and `definitions` that a value needs, in dependency order, passed through `simplify`."""
 
     def __init__(self, simplify: Callable[[ast.stmt], ast.stmt]):
         self.simplify = simplify
         self.imports: set[str] = set()
         self.definitions: dict[str, str] = {}
-        self._homes: dict[str, str] = {}
+        self._defining_modules: dict[str, str] = {}
 
     def expression(self, value: Any) -> str:
         """Source that evaluates to `value`."""
@@ -61,7 +61,7 @@ class Extractor:
             self._import(module, statement, name)
         elif isinstance(value, ModuleType) and "import_module(" in ast.unparse(statement):
             self.imports.add(f"import {value.__name__} as {name}")
-        elif self._homes.setdefault(name, module.__name__) != module.__name__:
+        elif self._defining_modules.setdefault(name, module.__name__) != module.__name__:
             raise NoSourceError(f"two modules define {name}")
         elif name not in self.definitions:
             self.definitions[name] = ""
@@ -84,7 +84,7 @@ class Extractor:
             raise NoSourceError(f"{name} is imported under another name")
 
     def _record(self, name: str, value: Any) -> str | None:
-        """The suite's own records become plain named tuples."""
+        """Return source that defines one of the suite's records as a plain named tuple, or None for other values."""
         if value is Sparse:
             names, defaults = [field.name for field in dataclasses.fields(Sparse)], []
         elif hasattr(value, "_field_defaults") and isinstance(value, type):

@@ -69,11 +69,14 @@ def _assemble(key: Key, setting: Setting[Any], config: Any, mismatch: Mismatch) 
 
 
 def _is_built_in(entry: Any) -> bool:
-    """All of it: a built-in wrapper may hold a user's function, whose `config` and `mode` could mean anything."""
+    """Whether the entry point and every callable bound to it come from a built-in adapter.
+
+    A built-in wrapper may hold a user's function, in which `config` and `mode` could mean anything.
+    """
     if isinstance(entry, partial):
         return all(_is_built_in(part) for part in (entry.func, *entry.args) if callable(part))
-    home = getattr(entry, "__module__", "")
-    return home.startswith("stepspec.adapters.") and home != functions.__name__
+    module = getattr(entry, "__module__", "")
+    return module.startswith("stepspec.adapters.") and module != functions.__name__
 
 
 def _header(key: Key, mismatch: Mismatch) -> str:

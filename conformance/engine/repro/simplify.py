@@ -9,7 +9,7 @@ _CASE_NAMES = ("config", "mode")
 
 
 class Undecorate(ast.NodeTransformer):
-    """Drops what does not run: docstrings, annotations, `@reuse`, and `unused` methods that no other method calls."""
+    """Removes docstrings, annotations, `@reuse`, and `unused` methods that no other method calls."""
 
     def __init__(self, unused: set[str]):
         self.unused = unused
@@ -17,7 +17,7 @@ class Undecorate(ast.NodeTransformer):
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
         called = {part.attr for part in ast.walk(node) if isinstance(part, ast.Attribute) and _on_self(part)}
         node.body = [item for item in node.body if getattr(item, "name", None) not in self.unused - called]
-        # A dataclass is its annotations.
+        # Keep a dataclass's annotations, which define its fields.
         kept = [item for item in node.body if isinstance(item, ast.AnnAssign)] if node.decorator_list else []
         node.body = [item for item in node.body if item not in kept]
         self.generic_visit(node)
@@ -60,7 +60,7 @@ class Specialise(ast.NodeTransformer):
         node.args = [argument for argument in node.args if ast.unparse(argument) not in _CASE_NAMES]
         self.generic_visit(node)
         node.keywords = [keyword for keyword in node.keywords if keyword.arg or ast.unparse(keyword.value) != "{}"]
-        return _folded(node)
+        return _constant_folded(node)
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         if ast.unparse(node.value) == "config":
@@ -72,7 +72,7 @@ class Specialise(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
-        return _folded(node)
+        return _constant_folded(node)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         self.generic_visit(node)
@@ -101,7 +101,7 @@ def _on_self(node: ast.Attribute) -> bool:
     return isinstance(node.value, ast.Name) and node.value.id == "self"
 
 
-def _folded(node: ast.expr) -> ast.expr:
+def _constant_folded(node: ast.expr) -> ast.expr:
     if any(isinstance(part, ast.Name) for part in ast.walk(node)):
         return node
     return ast.Constant(eval(ast.unparse(node), {"__builtins__": {}}))

@@ -8,21 +8,25 @@ from stepspec.conformance.core.results import Plot
 WIDTH, HEIGHT = 440, 220
 LEFT, RIGHT, TOP, BOTTOM = 62, 424, 26, 182
 _CROSS_WIDTH = 12
-_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 @dataclass(frozen=True)
 class Chart:
-    """The paths are SVG path data. `lost` holds the points that the axis cannot show, each with what it is."""
+    """A plot in SVG coordinates.
+
+    `observed` and `reference` are SVG path data. `off_axis` holds the points that the axis cannot show, each with its
+    value as text.
+    """
 
     observed: str
     reference: str
     dots: list[tuple[float, float]]
-    lost: list[tuple[float, float, str]]
+    off_axis: list[tuple[float, float, str]]
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     marker: float
-    curves_part: bool
+    curves_differ: bool
 
 
 def lay_out(plot: Plot) -> Chart:
@@ -49,16 +53,18 @@ def lay_out(plot: Plot) -> Chart:
         )
 
     shown = list(zip(plot.steps, observed, plot.observed, strict=False))
-    lost = [(x(step), BOTTOM if value <= 0 else TOP, f"{value:g}") for step, h, value in shown if not math.isfinite(h)]
+    off_axis = [
+        (x(step), BOTTOM if value <= 0 else TOP, f"{value:g}") for step, h, value in shown if not math.isfinite(h)
+    ]
     ticks = {round(low), round((low + high) / 2), round(high)} if logarithmic else {low, low / 2 + high / 2, high}
     return Chart(
         path(observed),
         path(reference),
         [(x(step), y(height)) for step, height, _ in shown if math.isfinite(height) and len(shown) <= 40],
-        list({(place // _CROSS_WIDTH, name): (place, side, name) for place, side, name in reversed(lost)}.values()),
+        list({(place // _CROSS_WIDTH, name): (place, side, name) for place, side, name in reversed(off_axis)}.values()),
         [(x(step), f"{step:,}") for step in sorted({first, (first + last) // 2, last})],
         [
-            (y(min(max(t, low), high)), "2" + str(t).translate(_RAISED) if logarithmic else f"{t:.3g}")
+            (y(min(max(t, low), high)), "2" + str(t).translate(_SUPERSCRIPTS) if logarithmic else f"{t:.3g}")
             for t in sorted(ticks)
         ],
         x(plot.first_wrong),

@@ -10,7 +10,7 @@ _LONGEST = 80
 
 
 def slug(name: str) -> str:
-    """Safe in a path and a URL. A name that had to be changed gets a hash, so that no two share one."""
+    """Make a name safe for a path and a URL. A name that had to change gets a hash, so that slugs stay unique."""
     safe = re.sub(r"[^a-z0-9_.-]+", "-", name.lower()).strip("-.")[:_LONGEST]
     return safe if safe == name else f"{safe}-{_digest(name)}".lstrip("-")
 
@@ -24,7 +24,7 @@ def rule_page(rule: str) -> str:
 
 
 def library_pages(entries: Sequence[Entry]) -> dict[int, str]:
-    """By each entry's id. A target's first entry has the target's own name, so its link outlives a release."""
+    """Map `id(entry)` to its page. A target's first entry is named after the target, so links survive new releases."""
     pages, taken = {}, set()
     for entry in entries:
         short = slug(entry.target)

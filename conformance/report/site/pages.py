@@ -85,7 +85,7 @@ def _environment(entries: Sequence[Entry]) -> jinja2.Environment:
 
 
 def _specification_as_html(text: str, root: str) -> Markup:
-    """For the suite's own prose alone. Headings get anchors, and a rule's leads to its page."""
+    """Render the specification's Markdown, never untrusted text. Headings get anchors; a rule's links to its page."""
 
     def heading(match: re.Match[str]) -> str:
         if rule := re.match(r"\d+\. ([A-Z-]+) ", match[2]):

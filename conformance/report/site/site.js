@@ -1,4 +1,4 @@
-// Every page is whole without this file. It adds the theme switch, the filters and the copy buttons.
+// Every page works without this file. It adds the theme switch, the filters and the copy buttons.
 "use strict";
 
 const page = document.documentElement;
@@ -41,7 +41,7 @@ function hideEmptyGroups() {
   }
 }
 
-// The filters live in the address, so that a filtered page can be linked to.
+// The filters are kept in the URL, so that a filtered page can be linked to.
 function wireFilters(form) {
   const given = new URLSearchParams(location.search);
   for (const field of form.querySelectorAll("[name]")) {
@@ -56,7 +56,7 @@ function wireFilters(form) {
   applyFilters(form);
 }
 
-// A link leads to its result whatever the filters say.
+// Show the result that the URL links to, even if the filters hide it.
 function showLinked() {
   const linked = document.getElementById(attempt(() => decodeURIComponent(location.hash.slice(1))));
   if (!linked) return;

@@ -8,7 +8,7 @@ from typing import Any
 from stepspec.conformance.areas.catalog import AREAS
 from stepspec.conformance.core.results import Failure, Result
 from stepspec.conformance.report.gather import Entry
-from stepspec.conformance.report.status import Status, gravest, status_of
+from stepspec.conformance.report.status import Status, most_severe, status_of
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,11 @@ class Row:
 
     @property
     def status(self) -> Status:
-        return gravest(map(status_of, self.results))
+        return most_severe(map(status_of, self.results))
 
     @property
     def chips(self) -> list[tuple[Status, list[str], tuple[str, ...]]]:
-        """Each is a standing, with the dtypes and modes in all of whose combinations it holds."""
+        """The row's results as (status, dtypes, modes). The status holds for every combination of the two lists."""
         modes, dtypes = defaultdict(list), defaultdict(list)
         for result in self.results:
             modes[status_of(result), result.dtype].append(result.mode)
@@ -58,7 +58,7 @@ class Row:
 
 @dataclass(frozen=True)
 class VariantTable:
-    """Only the fields in which some subject differs from the reference. A row's subjects share all their values."""
+    """The variant fields in which some subject differs from the reference. Subjects with equal values share a row."""
 
     reference: dict[str, Any]
     rows: list[tuple[Entry, list[str], dict[str, Any]]]

@@ -1,4 +1,4 @@
-"""Puts the site in a folder, and takes out the files of an earlier build, and no others."""
+"""Writes the site to a folder, and removes stale files of an earlier build but no other files."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ def write_site(entries: Sequence[Entry], folder: Path, benchmarks: Sequence[Meas
     for path in (folder / name for name, text in pages.items() if text and name not in earlier):
         if path.exists():
             raise UsageError(f"{folder} holds another site, whose {path.name} would be lost; choose an empty folder")
-    # First, so that a build which is cut short can be run again.
+    # Write the manifest first, so that an interrupted build can be run again.
     files.write_text("\n".join(sorted({*earlier, *pages})), manifest)
     for name, text in pages.items():
         files.require_writable(folder / name)

@@ -13,7 +13,7 @@ LARGEST_MEBIBYTES = 16
 
 def import_file(path: Path) -> ModuleType:
     source = read_text(path, "adapter file", LARGEST_MEBIBYTES)
-    # Its neighbours come last on the path and it has a name of its own, so a file called torch.py shadows nothing.
+    # Its folder goes last on the path and the module gets a fixed name, so a file called torch.py shadows nothing.
     sys.path.append(str(path.parent))
     module = sys.modules[ADAPTER_FILE_MODULE] = ModuleType(ADAPTER_FILE_MODULE)
     module.__file__ = str(path)

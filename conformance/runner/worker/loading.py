@@ -32,7 +32,7 @@ _REPORTED_IF_IMPORTED = (
 
 
 def import_plugins(modules: Sequence[str]) -> None:
-    """Those that `--import` names, which register a device with its framework."""
+    """Import the modules that `--import` names, which register a device with its framework."""
     for name in modules:
         sys.path.append(str(Path.cwd()))
         try:
@@ -52,7 +52,7 @@ def load_subjects(target: Target) -> list[Subject]:
 
 
 def subjects_among(loaded: object, target: Target) -> list[Subject]:
-    """Those of a module, a list or a single subject."""
+    """Return the subjects in `loaded`, which is a module, a list or a single subject."""
     if isinstance(loaded, ModuleType):
         loaded = getattr(
             loaded, "SUBJECTS", list({id(v): v for v in vars(loaded).values() if isinstance(v, Subject)}.values())
@@ -111,7 +111,7 @@ def _load(target: Target) -> object:
 
 
 def _package(module: ModuleType, distribution: str | None) -> Package:
-    """The module's own version comes first: a checkout on the path need not be the installed distribution."""
+    """Find a module's version and path. `__version__` wins, since a checkout may shadow the installed distribution."""
     version = getattr(module, "__version__", None)
     try:
         version = version or importlib.metadata.version(distribution or module.__name__)

@@ -26,13 +26,13 @@ from stepspec.conformance.util.serialization import decode, encode
 
 
 def main() -> None:
-    # The protocol keeps the real pipes to itself, so that a subject may read and print what it likes.
+    # Move the protocol to private descriptors, so that a subject can use stdin and stdout without corrupting it.
     requests, replies = os.fdopen(os.dup(0), encoding="utf-8"), os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     raise_oom_score()
     if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
-        threading.Thread(target=_leave_with_the_parent, args=(os.getppid(),), daemon=True).start()
+        threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     config = decode(WorkerConfig, json.loads(requests.readline()))
     try:
         import_plugins(config.imports)
@@ -47,7 +47,8 @@ def main() -> None:
     by_name = {subject.name: subject for subject in subjects}
     traces: Traces = {}
     for task, payload in map(json.loads, requests):
-        # A framework imports millions of objects, some on first use, and some libraries collect in every call.
+        # Keep garbage collection fast: a framework creates millions of objects, some lazily, and some libraries call
+        # gc.collect() in every call.
         gc.freeze()
         if task == "judge":
             key = decode(Key, payload)
@@ -72,7 +73,7 @@ def judge_key(
     announce: Callable[[Any], None] = lambda case: None,
     traces: Traces | None = None,
 ) -> Result:
-    """`traces` carries the subjects' runs from one result to the next."""
+    """Judge one result. `traces` is a cache of the subjects' runs, shared between results."""
     if reason := absent_api(subject):
         return make_result(config.target.name, key, "unsupported", reason=reason)
     mode = next(mode for mode in subject.modes if mode.name == key.mode)
@@ -81,13 +82,13 @@ def judge_key(
     known_entries = config.entries_for(key, description)
     result = Judge(config.target.name, key, setting, known_entries, config.seed, announce, config.seeds).result()
     if result.fallback:
-        # The next rule must hear that warning for itself.
+        # A cached trace would hide the fallback warning from the next rule.
         traces.clear()
     return result
 
 
-def _leave_with_the_parent(parent: int) -> None:
-    """A parent that is killed outright cannot end a worker that hangs."""
+def _exit_with_parent(parent: int) -> None:
+    """Kill this process group once the parent is gone, since a killed parent cannot stop a hung worker."""
     while os.getppid() == parent:
         time.sleep(1)
     os.killpg(0, signal.SIGKILL)

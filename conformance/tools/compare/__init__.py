@@ -1,1 +1,1 @@
-"""Holds one concrete configuration to the reference, for someone who is moving a recipe between libraries."""
+"""Compares one configuration with the reference, for someone who is porting a recipe between libraries."""

@@ -1,4 +1,4 @@
-"""Spells the library call that an adapter really makes, by watching it being made."""
+"""Records the call that an adapter makes to its library, as source text, using a profiler hook."""
 
 import inspect
 import sys
@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-# These stand for the reader's own.
-_STAND_INS = ("optimizer", "params")
+# These arguments are shown by name, since readers will pass their own.
+_PLACEHOLDERS = ("optimizer", "params")
 
 
 class Call:
@@ -17,7 +17,7 @@ class Call:
     def __init__(self, name: str):
         self.name = name
         self.lines: list[str] = []
-        # Each object is kept beside its text, so that its id is not used again.
+        # Each object is kept alive with its text, so that its id is not reused.
         self._built: dict[int, tuple[object, str]] = {}
 
     @contextmanager
@@ -35,18 +35,21 @@ class Call:
         instance = frame.f_locals.get("self") if frame.f_code.co_name == "__init__" else None
         name = frame.f_code.co_name if instance is None else type(instance).__name__
         if name == self.name and not _only_forwards(frame):
-            call, optimizer = self._spell(name, frame, instance), self._built.get(id(frame.f_locals.get("optimizer")))
+            call, optimizer = (
+                self._call_source(name, frame, instance),
+                self._built.get(id(frame.f_locals.get("optimizer"))),
+            )
             self.lines = [*([f"optimizer = {optimizer[1]}"] if optimizer else []), call]
         elif instance is not None and frame.f_back and _is_adapter(frame.f_back):
-            self._built[id(instance)] = instance, self._spell(name, frame, instance)
+            self._built[id(instance)] = instance, self._call_source(name, frame, instance)
 
-    def _spell(self, name: str, frame: FrameType, instance: Any) -> str:
+    def _call_source(self, name: str, frame: FrameType, instance: Any) -> str:
         given = inspect.getargvalues(frame)
         function = frame.f_globals.get(name) if instance is None else type(instance).__init__
         parameters = inspect.signature(function).parameters if callable(function) else {}
         values = {key: given.locals[key] for key in given.args if key != "self"}
         values |= given.locals[given.keywords] if given.keywords else {}
-        shown = {key: key if key in _STAND_INS else self._value(value) for key, value in values.items()}
+        shown = {key: key if key in _PLACEHOLDERS else self._value(value) for key, value in values.items()}
         defaults = {
             key: self._value(each.default) for key, each in parameters.items() if each.default is not each.empty
         }
@@ -79,4 +82,5 @@ def _is_adapter(frame: FrameType) -> bool:
 
 
 def _only_forwards(frame: FrameType) -> bool:
+    """Whether the function has no named parameters but `self`, like a wrapper that takes `*args, **kwargs`."""
     return frame.f_code.co_argcount + frame.f_code.co_kwonlyargcount <= ("self" in frame.f_code.co_varnames[:1])

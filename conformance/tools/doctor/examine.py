@@ -10,7 +10,7 @@ from stepspec.conformance.core.mismatch import Mismatch
 from stepspec.conformance.core.rule import Rule
 from stepspec.conformance.core.setting import Setting, absent_api
 from stepspec.conformance.tools.doctor.fitting import better_declaration
-from stepspec.conformance.tools.doctor.trial import edge_cases, plainest_setting
+from stepspec.conformance.tools.doctor.trial import edge_cases, simplest_setting
 from stepspec.conformance.util.errors import AdapterError
 from stepspec.conformance.util.tracebacks import what_went_wrong
 
@@ -24,7 +24,7 @@ class Finding:
 def examine(subject: Subject, device: str) -> tuple[Finding, ...]:
     if reason := absent_api(subject):
         return (Finding("note", f"nothing can run: {reason}"),)
-    setting = plainest_setting(subject, device)
+    setting = simplest_setting(subject, device)
     with subject.framework.session(device, setting.dtype):
         try:
             return tuple(_findings(setting))
@@ -54,8 +54,8 @@ def _findings(setting: Setting[Any]) -> Iterator[Finding]:
             "state leaks between cases: the same input gave another result the second time. Build all that holds state "
             "anew for each case, keep none in a module or a class, and seed whatever is random",
         )
-    elif misshapen := [wrong for wrong in first.mismatches if wrong.symptom == "wrong-structure"]:
-        wrong = misshapen[0]
+    elif wrong_shapes := [wrong for wrong in first.mismatches if wrong.symptom == "wrong-structure"]:
+        wrong = wrong_shapes[0]
         yield Finding(
             "mend", f"it returns {wrong.what} {wrong.observed} for {wrong.acceptable}; keep each leaf's shape"
         )
@@ -64,7 +64,7 @@ def _findings(setting: Setting[Any]) -> Iterator[Finding]:
     else:
         for mode in setting.subject.modes[1:]:
             _Outcome.of(replace(setting, mode=mode), rule, case)
-        # Each of these reaches a method that only some rules call.
+        # Resume cases call adapter methods that no other rule calls.
         for each in {other.id: (other, edge) for other, edge in trials if "RESUME" in other.id}.values():
             _Outcome.of(setting, *each)
         if advice := better_declaration(setting):

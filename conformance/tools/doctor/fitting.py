@@ -1,4 +1,4 @@
-"""Searches for a declaration that fits what a subject does better than its own does."""
+"""Searches for a variant, or other declared fields, that match a subject's behaviour better than its current ones."""
 
 import itertools
 import re
@@ -16,35 +16,35 @@ Changes = dict[str, Any]
 
 
 def better_declaration(setting: Setting[Any]) -> str | None:
-    """Only changes under which a rule that fails now has no wrong value left are named."""
+    """Return advice on what to declare, or None. It suggests only changes that make a rule's edge cases pass."""
     changes: Changes = {}
-    mended = []
+    fixed_rules = []
     search = AREAS[setting.subject.area].variant_search
     for rule, groups in search.rules.items():
-        if found := _mend(setting, rule, groups, changes):
+        if found := _changes_that_fix(setting, rule, groups, changes):
             changes |= found
-            mended.append(rule)
+            fixed_rules.append(rule)
     if not changes:
         return None
-    words = ", ".join(f"{name}={_spelt(value)}" for name, value in changes.items())
-    if meaning := search.explain(_declared(setting.subject, changes), changes):
+    words = ", ".join(f"{name}={_value_text(value)}" for name, value in changes.items())
+    if meaning := search.explain(_redeclared(setting.subject, changes), changes):
         words += f": {meaning}"
     return (
         f"it matches {words}. If that is intended, declare "
-        f"{_declaration(setting.subject, changes)}, under which the edge cases of {', '.join(mended)} pass"
+        f"{_declaration(setting.subject, changes)}, under which the edge cases of {', '.join(fixed_rules)} pass"
     )
 
 
-def _mend(setting: Setting[Any], rule: str, groups: Sequence[tuple[str, ...]], earlier: Changes) -> Changes:
+def _changes_that_fix(setting: Setting[Any], rule: str, groups: Sequence[tuple[str, ...]], earlier: Changes) -> Changes:
     found: Changes = {}
-    wrong = _wrong_values(setting, rule, earlier)
+    wrong = _count_mismatches(setting, rule, earlier)
     if not wrong:
         return {}
     # Only a subject that is run in float64 can be declared with too much precision.
     for group in (group for group in groups if "dtypes" not in group or setting.dtype == "float64"):
-        for candidate in _candidates(_declared(setting.subject, earlier | found), group):
+        for candidate in _candidates(_redeclared(setting.subject, earlier | found), group):
             kept = {name: value for name, value in found.items() if name not in group}
-            if (count := _wrong_values(setting, rule, earlier | kept | candidate)) is not None and count < wrong:
+            if (count := _count_mismatches(setting, rule, earlier | kept | candidate)) is not None and count < wrong:
                 found, wrong = kept | candidate, count
             if not wrong:
                 return found
@@ -52,7 +52,7 @@ def _mend(setting: Setting[Any], rule: str, groups: Sequence[tuple[str, ...]], e
 
 
 def _candidates(subject: Any, group: tuple[str, ...]) -> Iterator[Changes]:
-    """The fewest changes first."""
+    """Yield each way to change the fields in `group`, those with the fewest changes first."""
     types = {field.name: field.type for holder in (subject, subject.variant) for field in fields(holder)}
     pools = [AREAS[subject.area].variant_search.values.get(name, get_args(types[name])) for name in group]
     current = {name: getattr(subject.variant if hasattr(subject.variant, name) else subject, name) for name in group}
@@ -63,10 +63,10 @@ def _candidates(subject: Any, group: tuple[str, ...]) -> Iterator[Changes]:
     yield from sorted({repr(each): each for each in differences if each}.values(), key=len)
 
 
-def _wrong_values(setting: Setting[Any], rule: str, changes: Changes) -> int | None:
-    """None if no case of the rule runs under these changes."""
+def _count_mismatches(setting: Setting[Any], rule: str, changes: Changes) -> int | None:
+    """Count the mismatches on the rule's edge cases under `changes`, or return None if no case runs."""
     try:
-        subject = _declared(setting.subject, changes)
+        subject = _redeclared(setting.subject, changes)
     except ValueError:
         return None
     dtype = changes["dtypes"][0] if "dtypes" in changes else setting.dtype
@@ -84,21 +84,21 @@ def _wrong_values(setting: Setting[Any], rule: str, changes: Changes) -> int | N
     return sum(counts) if counts else None
 
 
-def _declared(subject: Any, changes: Changes) -> Any:
+def _redeclared(subject: Any, changes: Changes) -> Any:
     own = {name: value for name, value in changes.items() if not hasattr(subject.variant, name)}
     variant = replace(subject.variant, **{name: value for name, value in changes.items() if name not in own})
     return AREAS[subject.area].variant_search.redeclare(subject, variant=variant, **own)
 
 
 def _declaration(subject: Subject, changes: Changes) -> str:
-    variant = _declared(subject, changes).variant
-    parts = [f"{name}={_spelt(value)}" for name, value in changes.items() if not hasattr(variant, name)]
+    variant = _redeclared(subject, changes).variant
+    parts = [f"{name}={_value_text(value)}" for name, value in changes.items() if not hasattr(variant, name)]
     if len(parts) < len(changes):
         values = [(field.name, getattr(variant, field.name), field.default) for field in fields(variant)]
-        arguments = ", ".join(f"{name}={_spelt(value)}" for name, value, default in values if value != default)
+        arguments = ", ".join(f"{name}={_value_text(value)}" for name, value, default in values if value != default)
         parts.append(f"variant={type(variant).__name__}({arguments})")
     return " and ".join(parts)
 
 
-def _spelt(value: Any) -> str:
+def _value_text(value: Any) -> str:
     return re.sub(r"e-0(\d)$", r"e-\1", repr(value))

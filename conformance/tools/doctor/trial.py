@@ -9,7 +9,7 @@ from stepspec.conformance.core.rule import Rule
 from stepspec.conformance.core.setting import Setting
 
 
-def plainest_setting(subject: Subject, device: str) -> Setting[Any]:
+def simplest_setting(subject: Subject, device: str) -> Setting[Any]:
     dtype = next(dtype for dtype in ("float32", "float64", *subject.dtypes) if dtype in subject.dtypes)
     return Setting(subject, dtype, subject.modes[0], PROFILES["quick"], device)
 
