@@ -11,9 +11,21 @@ from stepspec.reference.rounding import round_to
 
 
 def big_batch(micro_batches: Sequence[Sequence[Array]], sizes: Sequence[int] | None = None) -> list[Array]:
-    """The gradient of the one big batch: the mean of the micro-batches' gradients, weighted by size (default 1).
+    """Return the gradient that one big batch would give: `sum(size * grads) / sum(sizes)`.
 
-    Each leaf is rounded once, to the dtype that it has in the first micro-batch. One of size 0 is left out.
+    Args:
+        micro_batches: Each micro-batch's mean gradient, as a sequence of leaves.
+        sizes: The number of examples in each; 1 by default. A micro-batch of size 0 is ignored.
+
+    Returns:
+        The leaves, each rounded once to its dtype in the first micro-batch that is not ignored.
+
+    Raises:
+        ValueError: There is not one whole, non-negative size for each micro-batch, or all sizes are 0.
+
+    Example:
+        >>> big_batch([[np.float32([4])], [np.float32([0])]], sizes=[1, 3])
+        [array([1.], dtype=float32)]
     """
     sizes = [1] * len(micro_batches) if sizes is None else sizes
     require(len(sizes) == len(micro_batches), "the number of sizes", len(sizes), str(len(micro_batches)))
@@ -28,11 +40,11 @@ def big_batch(micro_batches: Sequence[Sequence[Array]], sizes: Sequence[int] | N
 def _weighted_mean(leaves: Sequence[Array], sizes: Sequence[int]) -> Array:
     stacked = np.stack([leaf.astype(np.float64) for leaf in leaves])
     with np.errstate(under="ignore", invalid="ignore"):
-        # Scaled to at most 1, the terms cannot overflow, and fsum does not cancel.
+        # Scale each element to at most 1 so that the sum cannot overflow. fsum then adds without cancellation.
         exponent = np.frexp(np.max(np.abs(stacked), axis=0, where=np.isfinite(stacked), initial=0))[1]
         terms = np.ldexp(stacked, -exponent).reshape(len(sizes), -1) * np.array(sizes)[:, None]
         totals = terms.sum(axis=0)
-        # One addition is correctly rounded as it is.
+        # The sum of two terms is already correctly rounded.
         if len(sizes) > 2:
             finite = np.isfinite(terms).all(axis=0)
             totals[finite] = list(map(math.fsum, terms.T[finite].tolist()))

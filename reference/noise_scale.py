@@ -20,9 +20,19 @@ _DEFAULT = NoiseVariant()
 
 @dataclass(frozen=True)
 class Estimate:
-    """`signal` estimates the true gradient's squared norm and `noise` the trace of the per-example covariance.
+    """An estimate of the gradient noise scale, or the reason that there is none.
 
-    Both are None where there is no estimate. `scale`, their ratio in examples, exists only if the status is "ok".
+    Args:
+        status: "ok"; "unresolved" if the signal is lost in the noise; "degenerate" if both are zero; "insufficient"
+            if there are fewer than two groups; or "nonfinite" after a NaN, an infinity or an overflow.
+        signal: The estimated squared norm of the true gradient. None if "insufficient" or "nonfinite".
+        noise: The estimated trace of the per-example covariance. None whenever `signal` is.
+        scale: `noise / signal`, in examples. None unless the status is "ok".
+        groups: The number of groups in the window. It is 0 if "nonfinite", and in a smoothed estimate.
+
+    Example:
+        >>> estimate([[np.array([1.0])], [np.array([-1.0])]])
+        Estimate(status='unresolved', signal=-1.0, noise=2.0, scale=None, groups=2)
     """
 
     status: NoiseStatus
@@ -34,10 +44,23 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Window:
-    """The streaming form's state.
+    """The running sums over one window's groups. Start from `Window()`, `add` each group, then `finish`.
 
-    The running mean is kept as half of `origin + offset`: differences from the first group are exact where the
-    noise is small beside the signal, and halves cannot overflow.
+    The mean gradient is `2 * (origin + offset)`. Working relative to the first group keeps the differences exact when
+    the noise is small, and working in halves keeps them from overflowing.
+
+    Args:
+        origin: Half of the first group's gradient, flattened. None while the window is empty.
+        offset: Half of the mean gradient, less `origin`.
+        scatter: `sum(size * norm(gradient - mean)**2)` over the groups.
+        examples: The sum of the groups' sizes.
+        groups: The number of groups.
+        finite: False once a group has held a NaN or an infinity.
+
+    Example:
+        >>> window = add(add(Window(), [np.array([1.0])]), [np.array([3.0])])
+        >>> window.groups, float(window.scatter)
+        (2, 2.0)
     """
 
     origin: Array | None = None
@@ -50,7 +73,17 @@ class Window:
 
 @dataclass(frozen=True)
 class Smoother:
-    """Smoothed `signal` and `noise`, and the total `weight` that their windows carry."""
+    """Exponential moving averages of the signal and the noise. Start from `Smoother()`, and update it with `smooth`.
+
+    Args:
+        signal: The average signal, already corrected for bias.
+        noise: The average noise, already corrected for bias.
+        weight: The total weight of the windows so far, which rises from 0 towards 1.
+
+    Example:
+        >>> read(Smoother()).status
+        'insufficient'
+    """
 
     signal: float = 0.0
     noise: float = 0.0
@@ -60,7 +93,27 @@ class Smoother:
 def estimate(
     groups: Iterable[Sequence[Array]], sizes: Iterable[int] | None = None, variant: NoiseVariant = _DEFAULT
 ) -> Estimate:
-    """The estimate from one window: each group's mean gradient, as a sequence of leaves, and its size (default 1)."""
+    """Return the `Estimate` from one window.
+
+    With `g` a group's gradient, `b` its size, `B = sum(b)` and `K` the number of groups:
+
+        mean   = sum(b * g) / B
+        noise  = sum(b * norm(g - mean)**2) / (K - 1)
+        signal = norm(mean)**2 - noise / B
+        scale  = noise / signal
+
+    Args:
+        groups: Each group's mean gradient, unscaled and unclipped, as a sequence of leaves.
+        sizes: The number of examples in each group; 1 by default. A group of size 0 is ignored.
+        variant: Its `estimator` can choose another formula for unequal sizes.
+
+    Raises:
+        ValueError: There is not one whole, non-negative size for each group, or the gradients differ in length.
+
+    Example:
+        >>> estimate([[np.array([1.0])], [np.array([2.0])]], sizes=[8, 8])
+        Estimate(status='ok', signal=2.0, noise=4.0, scale=2.0, groups=2)
+    """
     groups = list(groups)
     sizes = [1] * len(groups) if sizes is None else list(sizes)
     require(len(sizes) == len(groups), "the number of sizes", len(sizes), f"that of the groups, {len(groups)}")
@@ -73,7 +126,17 @@ def estimate(
 
 
 def add(window: Window, grads: Sequence[Array], size: int = 1) -> Window:
-    """The window with one more group. A group of no examples is no group."""
+    """Return the window with one more group.
+
+    Args:
+        window: The groups so far.
+        grads: The group's mean gradient, as a sequence of leaves.
+        size: Its number of examples. A group of size 0 is ignored.
+
+    Example:
+        >>> add(Window(), [np.array([1.0])], size=8).examples
+        8
+    """
     require_count("size", size, 0)
     if size == 0:
         return window
@@ -84,7 +147,17 @@ def add(window: Window, grads: Sequence[Array], size: int = 1) -> Window:
 
 
 def merge(window: Window, other: Window) -> Window:
-    """The window that holds the groups of both, as when replicas pool theirs."""
+    """Return a window that holds the groups of two, as when replicas combine theirs.
+
+    Args:
+        window: One window.
+        other: Another, whose gradients have the same number of elements.
+
+    Example:
+        >>> first, second = (add(Window(), [np.array([value])], 8) for value in (1.0, 2.0))
+        >>> finish(merge(first, second)).scale
+        2.0
+    """
     if window.origin is None or other.origin is None:
         return replace(other if window.origin is None else window, finite=window.finite and other.finite)
     require(
@@ -104,7 +177,15 @@ def merge(window: Window, other: Window) -> Window:
 
 
 def finish(window: Window) -> Estimate:
-    """`noise = scatter / (groups - 1)` and `signal = |mean|^2 - noise / examples`."""
+    """Return a window's `Estimate`: `noise = scatter / (groups - 1)` and `signal = norm(mean)**2 - noise / examples`.
+
+    Args:
+        window: The window, with all its groups added.
+
+    Example:
+        >>> finish(add(Window(), [np.array([1.0])])).status
+        'insufficient'
+    """
     if not window.finite:
         return Estimate("nonfinite")
     if window.groups < 2:
@@ -114,7 +195,20 @@ def finish(window: Window) -> Estimate:
 
 
 def smooth(smoother: Smoother, window: Estimate, config: NoiseConfig, variant: NoiseVariant = _DEFAULT) -> Smoother:
-    """The smoother after one more window. A window with no estimate changes nothing, and none is clamped."""
+    """Return the smoother after one more window. A negative signal is averaged in as it is, not clamped.
+
+    Args:
+        smoother: The averages so far.
+        window: That window's estimate. One with no signal and noise changes nothing, unless `variant.after_single`
+            is "restart" and the status is "insufficient".
+        config: Its `decay` is the weight that the old averages keep.
+        variant: How the averages start, and how often they decay.
+
+    Example:
+        >>> from stepspec.reference.parameters import NoiseConfig
+        >>> smooth(Smoother(2.0, 4.0, 1.0), Estimate("ok", signal=4.0, noise=8.0), NoiseConfig(decay=0.5))
+        Smoother(signal=3.0, noise=6.0, weight=1.0)
+    """
     if window.signal is None or window.noise is None:
         return Smoother() if window.status == "insufficient" and variant.after_single == "restart" else smoother
     if smoother.weight == 0 and variant.smoothing_start == "seeded":
@@ -126,7 +220,15 @@ def smooth(smoother: Smoother, window: Estimate, config: NoiseConfig, variant: N
 
 
 def read(smoother: Smoother) -> Estimate:
-    """The ratio of the smoothed terms, which is not the smoothed ratio."""
+    """Return the smoothed `Estimate`. Its scale is the ratio of the averages, not the average of the ratios.
+
+    Args:
+        smoother: The averages.
+
+    Example:
+        >>> read(Smoother(signal=3.0, noise=6.0, weight=1.0)).scale
+        2.0
+    """
     if smoother.weight == 0:
         return Estimate("insufficient")
     return _with_status(Fraction(smoother.signal), Fraction(smoother.noise), 0)

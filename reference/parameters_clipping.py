@@ -13,7 +13,18 @@ Placement: TypeAlias = Literal["split", "replicated", "first", "last"]
 
 @dataclass(frozen=True)
 class Sparse:
-    """A gradient given as slices: `values[i]` is added to row `indices[i]` of an array of `shape`."""
+    """A sparse gradient, such as an embedding's: `values[i]` is added to row `indices[i]` of an array of zeros.
+
+    Args:
+        indices: A vector of row numbers, which may repeat.
+        values: A slice for each index, so its shape is `(len(indices), *shape[1:])`.
+        shape: The shape of the dense gradient.
+
+    Example:
+        >>> from stepspec.reference.clipping import dense
+        >>> dense(Sparse(np.array([1, 1]), np.float32([[1, 2], [3, 4]]), shape=(2, 2))).tolist()
+        [[0.0, 0.0], [4.0, 6.0]]
+    """
 
     indices: Array
     values: Array
@@ -28,10 +39,23 @@ class Sparse:
 
 @dataclass(frozen=True)
 class ClipConfig:
-    """`weight_floor` is the least weight norm that adaptive clipping assumes.
+    """The settings of one call to a clipper.
 
-    `placements`, repeated over the leaves, says how each lies on the ranks, and is empty where there is one rank.
-    `rank` is the one whose view is reported: 0, or -1 for the last. No right result depends on either.
+    Args:
+        threshold: The largest norm, root mean square or magnitude to let through. For adaptive clipping, the largest
+            ratio of a gradient norm to a weight norm.
+        order: The p of the p-norm, from 1 to `math.inf`.
+        weight_floor: The smallest weight norm that adaptive clipping uses.
+        placements: How the leaves are sharded, repeated in order over them; empty for one rank. A leaf is "split"
+            across the ranks, "replicated" on all, or held by the "first" or "last" alone.
+        rank: The rank whose result is checked: 0, or -1 for the last. The right result depends on neither this nor
+            `placements`.
+
+    Example:
+        >>> from stepspec.reference.clipping import clip_by_global_norm
+        >>> config = ClipConfig(threshold=2.0, order=1.0)
+        >>> clip_by_global_norm([np.float32([1, 3])], config.threshold, config.order)[0].tolist()
+        [0.5, 1.5]
     """
 
     threshold: float = 1.0
@@ -43,6 +67,21 @@ class ClipConfig:
 
 @dataclass(frozen=True)
 class ClipVariant:
+    """The conventions on which correct clippers differ.
+
+    Args:
+        eps: Added to the norm before dividing by it; at most 1e-5. PyTorch uses 1e-6.
+        norm_floor: The smallest gradient norm that adaptive clipping divides by; at most 1e-5.
+        unit_axis: The axis that indexes the units of adaptive clipping; see `stepspec.reference.clipping.unit_axes`.
+        zero_threshold: Whether a threshold of 0 makes the gradients "zero" or turns clipping "off".
+        nonfinite: Whether a NaN or an infinity will "propagate" to the result, or make the clipper "raise".
+
+    Example:
+        >>> ClipVariant(eps=0.1)
+        Traceback (most recent call last):
+        ValueError: eps must be from 0 to 1e-5, not 0.1
+    """
+
     eps: float = 0.0
     norm_floor: float = 0.0
     unit_axis: UnitAxis = "last"

@@ -10,9 +10,26 @@ from stepspec.reference.parameters_validation import require, require_choices, r
 
 @dataclass(frozen=True)
 class ScalerConfig:
-    """A `floor`, `ceiling` or `abort_scale` of None leaves the implementation's default.
+    """The settings of a dynamic loss scaler.
 
-    `placements` and `rank` are as in `ClipConfig`.
+    Args:
+        initial_scale: The scale of the first step.
+        growth_interval: The number of finite steps in a row after which the scale grows.
+        growth_factor: What the scale is multiplied by when it grows; above 1.
+        backoff_factor: What it is multiplied by after an overflow; between 0 and 1.
+        hysteresis: The number of overflows that it takes to back off. Each of them skips its update.
+        floor: The lowest scale, or None for the scaler's own default.
+        ceiling: The highest scale, or None for the scaler's own default.
+        overflow_fraction: Back off only if at least this fraction of recent steps overflowed, as fairseq does.
+        abort_scale: End the run when a backoff would reach this scale. None is the scaler's own default.
+        placements: How the leaves are sharded, as in `ClipConfig`.
+        rank: The rank whose result is checked, as in `ClipConfig`.
+
+    Example:
+        >>> from stepspec.reference.loss_scale import advance, initial_state
+        >>> config = ScalerConfig(initial_scale=1024.0, backoff_factor=0.25)
+        >>> advance(initial_state(config), overflow=True, config=config).scale
+        256.0
     """
 
     initial_scale: float = 65536.0
@@ -43,7 +60,22 @@ class ScalerConfig:
 
 @dataclass(frozen=True)
 class ScalerVariant:
-    """A `default_floor` of None says that the implementation documents none."""
+    """The conventions on which correct loss scalers differ.
+
+    Args:
+        default_floor: The floor when the config has none; at most 1. None if the scaler documents no floor.
+        at_floor: After an overflow at the floor, whether it will "skip" the update and go on, or "abort" the run.
+        at_top: Where growth would overflow float32, whether it will "hold" the scale or "clamp" it to the largest.
+        hysteresis: What resets the count of overflows: growth alone ("budget"), any finite step ("refilled"), or any
+            finite step and each backoff ("consecutive").
+        default_abort_scale: The abort scale when the config has none; at most 1, or None for no such scale.
+        detects: Whether it finds an overflow by checking the "elements" or their "norm".
+
+    Example:
+        >>> from stepspec.reference.loss_scale import floor_of
+        >>> floor_of(ScalerConfig(), ScalerVariant(default_floor=0.5))
+        0.5
+    """
 
     default_floor: float | None = 1.0
     at_floor: Literal["skip", "abort"] = "skip"

@@ -14,9 +14,44 @@ Shape: TypeAlias = Literal[
 
 @dataclass(frozen=True)
 class ScheduleConfig:
-    """`warmup` steps from `start` to `peak`, `stable` steps there, then `decay` steps of `shape` towards `end`.
+    """A learning-rate schedule: a linear warmup, a stable phase, and a decay. Any phase may be empty.
 
-    `other_peaks` holds the peaks of any further parameter groups. The specification defines the other fields.
+    With `x` the steps since the decay began divided by `decay`, and `c(x) = (1 + cos(pi * x)) / 2`, the shapes are:
+
+        constant           peak
+        linear             end + (peak - end) * (1 - x)
+        polynomial         end + (peak - end) * (1 - x)**power
+        cosine             end + (peak - end) * c(x)**power
+        one-minus-sqrt     end + (peak - end) * (1 - sqrt(x))
+        exponential        max(end, peak * factor**x)
+        inverse-sqrt       max(end, peak / sqrt(1 + x))
+        restarts           end + (peak - end) * factor**k * c(x), with x measured within cycle k
+        one-cycle-linear   as linear, and may have a tail
+        one-cycle-cosine   a cosine in the warmup too, and may have a tail
+        unknown            any other curve, which is held only to the rules that need no formula
+
+    Args:
+        shape: The curve of the decay.
+        peak: The rate at the end of the warmup.
+        start: The rate at step 0, if there is a warmup.
+        end: The rate that the decay ends at, or never falls below.
+        warmup: The number of steps from `start` to `peak`.
+        stable: The number of steps at `peak` after the warmup.
+        decay: The number of steps in the decay, not counting the other phases. For "exponential" and "inverse-sqrt"
+            it is the timescale, and for "restarts" the length of the first cycle; those three need at least 1.
+        tail: For the one-cycle shapes. If set, the decay leads to `start`, and this many more steps lead to `end`.
+        power: The exponent of "polynomial" and "cosine".
+        factor: The base of "exponential" and "restarts"; above 0 and at most 1.
+        staircase: Whether "exponential" rounds `x` down.
+        cycle_growth: How many times longer each cycle of "restarts" is than the one before.
+        cycles: The number of cycles of "restarts", or None for no end.
+        other_peaks: The peak of each parameter group after the first.
+
+    Example:
+        >>> from stepspec.reference.schedule import learning_rate
+        >>> config = ScheduleConfig("linear", peak=1.0, warmup=2, stable=1, decay=2)
+        >>> config.total, [learning_rate(config, step) for step in range(6)]
+        (5, [0.0, 0.5, 1.0, 1.0, 0.5, 0.0])
     """
 
     shape: Shape = "cosine"
@@ -66,6 +101,28 @@ class ScheduleConfig:
 
 @dataclass(frozen=True)
 class ScheduleVariant:
+    """The conventions on which correct schedules differ.
+
+    Args:
+        after_end: Past the last step, whether it will "hold" the end rate, "rebound" back up the curve, "raise" an
+            error, or drop to "zero".
+        zero_peak: With a peak of 0 and an end above it, whether the rate is "frozen" at 0 or "rises" towards the end.
+        group_end: Whether each parameter group ends at the same "ratio" to its peak, or all at one "shared" rate.
+        evaluation: Whether a rate comes from the step ("closed-form") or from the rate before it ("recursive").
+        warmup_curve: The warmup's curve: "linear", "cosine" or "logarithmic".
+        warmup_offset: 0, 1 or -1. A linear warmup has covered `(step + warmup_offset) / (warmup + warmup_extra)`.
+        warmup_extra: 0, 1 or -1, added to the warmup's length in that formula.
+        decay_offset: 0, 1 or -1, added to the steps since the decay began.
+        decay_extra: 0, 1 or -1, added to the length of the last phase.
+        decay_clock: Whether the decay's curve starts where its "phase" does, or spans the "run" from step 0.
+
+    Example:
+        >>> from stepspec.reference.schedule import learning_rate
+        >>> nanogpt = ScheduleVariant(warmup_offset=1, warmup_extra=1)
+        >>> [learning_rate(ScheduleConfig(warmup=3, decay=10), step, nanogpt) for step in range(4)]
+        [0.25, 0.5, 0.75, 1.0]
+    """
+
     after_end: Literal["hold", "rebound", "raise", "zero"] = "hold"
     zero_peak: Literal["frozen", "rises"] = "frozen"
     group_end: Literal["ratio", "shared"] = "ratio"

@@ -9,10 +9,41 @@ from stepspec.reference.parameters_validation import require, require_choices, r
 
 @dataclass(frozen=True)
 class StepConfig:
-    """One training step. Update number n, from 0, has the rate `rate * rate_factor**n`.
+    """The settings of a training loop.
 
-    None switches off clipping, loss scaling and weight averaging. With two `optimizers`, each has one leaf.
-    The last four fields are never varied: they are here so that every adapter uses the same values.
+    The loop averages the gradients of `accumulate` micro-batches (a window), clips the mean `g`, and applies it.
+    Update number `n`, counted from 0, has the rate `r = rate * rate_factor**n`:
+
+        sgd        w -= r * g
+        momentum   m = momentum * m + g;  w -= r * m
+        adamw      w -= r * (m_hat / (sqrt(v_hat) + eps) + weight_decay * w), with Adam's bias-corrected moments
+
+    The suite chooses only the fields that the subject's `Domain` names. It never varies the last four, so read them
+    from here and do not rely on your optimizer's defaults.
+
+    Args:
+        accumulate: The number of micro-batches in a window.
+        optimizer: "sgd", "momentum" or "adamw".
+        rate: The learning rate of the first update.
+        rate_factor: The exponential schedule's factor for each update; above 0 and at most 1.
+        clip_norm: The threshold for clipping by the global 2-norm, or None for no clipping.
+        loss_scale: The initial loss scale, or None for no scaling. It halves after an overflow.
+        growth_interval: The number of finite steps in a row after which the loss scale doubles.
+        average: The decay of a moving average of the weights, or None for none. It starts at the weights after the
+            first update, and each later update makes it `average * old + (1 - average) * w`.
+        optimizers: 1 or 2. With 2, there are two leaves, each with its own optimizer, and one shared loss scaler.
+        momentum: The momentum of "momentum", and AdamW's beta1.
+        second_momentum: AdamW's beta2.
+        weight_decay: AdamW's decoupled weight decay.
+        eps: AdamW's epsilon.
+
+    Example:
+        >>> from stepspec.reference.step import feed, initial_state
+        >>> config, state = StepConfig(accumulate=2, rate=0.5, clip_norm=1.0), initial_state([np.zeros(1)])
+        >>> for gradient in (1.0, 3.0):  # the mean, 2, is clipped to 1
+        ...     state = feed(state, [np.array([gradient])], config)
+        >>> state.weights[0].tolist()
+        [-0.5]
     """
 
     accumulate: int = 1
@@ -45,6 +76,29 @@ class StepConfig:
 
 @dataclass(frozen=True)
 class StepVariant:
+    """The conventions on which correct training loops differ.
+
+    Args:
+        reduction: Whether a window's gradient is the "mean" or the "sum" over its micro-batches.
+        short_window: When the data ends partway through a window, whether the loop will "flush" it as an update, or
+            "carry" it into the next epoch.
+        overflow: What a NaN or an infinity leads to: the update is skipped ("drop-window"); that micro-batch is
+            discarded and the window waits for another ("drop-micro-batch"); or nothing is checked ("propagate").
+        schedule_clock: What advances the schedule: applied "updates", skipped ones too ("attempts"), or
+            "micro-batches".
+        counter: Whether `Progress.counter` counts applied "updates", or skipped ones too ("attempts").
+        absent_batch: Whether a micro-batch that the loop leaves out counts as a "zero" gradient in the window's mean,
+            or is "uncounted".
+
+    Example:
+        >>> from stepspec.reference.step import feed, initial_state
+        >>> state, config = initial_state([np.zeros(1)]), StepConfig(accumulate=4)
+        >>> for choice in ("flush", "carry"):
+        ...     print(feed(state, [np.ones(1)], config, StepVariant(short_window=choice), last=True).outcome)
+        updated
+        waiting
+    """
+
     reduction: Literal["mean", "sum"] = "mean"
     short_window: Literal["flush", "carry"] = "flush"
     overflow: Literal["drop-window", "drop-micro-batch", "propagate"] = "drop-window"

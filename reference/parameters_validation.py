@@ -6,13 +6,37 @@ from typing import Any, Literal, get_args, get_origin
 
 
 def require(holds: bool, name: str, value: object, expected: str) -> None:
-    """Raise the `ValueError` that every bad parameter gets."""
+    """Raise `ValueError` unless a condition on a parameter holds.
+
+    Args:
+        holds: The condition.
+        name: The parameter's name.
+        value: Its value.
+        expected: What it must be, in words that follow "must be".
+
+    Example:
+        >>> require(-1 > 0, "rate", -1, "positive")
+        Traceback (most recent call last):
+        ValueError: rate must be positive, not -1
+    """
     if not holds:
         raise ValueError(f"{name} must be {expected}, not {value!r}")
 
 
 def require_choices(instance: Any) -> None:
-    """Hold each `Literal` field of a dataclass to its choices."""
+    """Raise `ValueError` if a field that is annotated with a `Literal` has any other value.
+
+    Args:
+        instance: An instance of a dataclass.
+
+    Example:
+        >>> from dataclasses import make_dataclass
+        >>> from typing import Literal
+        >>> Loss = make_dataclass("Loss", [("reduction", Literal["mean", "sum"])])
+        >>> require_choices(Loss("Sum"))
+        Traceback (most recent call last):
+        ValueError: reduction must be one of 'mean', 'sum', not 'Sum'; did you mean 'sum'?
+    """
     for field in fields(instance):
         if get_origin(field.type) is Literal and (value := getattr(instance, field.name)) not in get_args(field.type):
             choices = get_args(field.type)
@@ -22,5 +46,17 @@ def require_choices(instance: Any) -> None:
 
 
 def require_count(name: str, value: float | None, least: int) -> None:
+    """Raise `ValueError` unless a parameter is a whole number that is large enough, or None.
+
+    Args:
+        name: The parameter's name.
+        value: Its value. A whole float, such as 2.0, is accepted.
+        least: The smallest value allowed.
+
+    Example:
+        >>> require_count("warmup", 2.5, least=0)
+        Traceback (most recent call last):
+        ValueError: warmup must be a whole number from 0, not 2.5
+    """
     if value is not None:
         require(value >= least and float(value).is_integer(), name, value, f"a whole number from {least}")

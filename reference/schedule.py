@@ -16,12 +16,27 @@ from stepspec.reference.rounding import round_to
 Curve: TypeAlias = Literal["polynomial", "cosine", "exponential", "inverse-sqrt", "one-minus-sqrt"]
 
 _DEFAULT = ScheduleVariant()
-_ENDING_IN_ONE_PHASE = ("linear", "polynomial", "cosine", "one-minus-sqrt")
+_SINGLE_DECAY_SHAPES = ("linear", "polynomial", "cosine", "one-minus-sqrt")
 
 
 @dataclass(frozen=True)
 class Position:
-    """A place on a phase that runs from the rate `first` towards `last`; `progress` counts in phase lengths."""
+    """A point within one phase of a schedule, such as its warmup. `locate` finds it, and `rate_at` evaluates it.
+
+    Args:
+        curve: The phase's formula. A straight line is "polynomial" with a power of 1.
+        first: The rate at the start of the phase.
+        last: The rate at its end, or the lower bound of a phase that has no end.
+        progress: The steps taken in the phase, divided by `length`.
+        length: The phase's length in steps, or the timescale of one that has no end.
+        power: The exponent of a polynomial or cosine curve.
+        factor: What an exponential curve is multiplied by every `length` steps.
+
+    Example:
+        >>> from fractions import Fraction
+        >>> rate_at(Position("polynomial", first=1.0, last=0.0, progress=Fraction(1, 4)))
+        0.75
+    """
 
     curve: Curve
     first: float
@@ -35,12 +50,38 @@ class Position:
 def learning_rate(
     config: ScheduleConfig, step: int, variant: ScheduleVariant = _DEFAULT, dtype: DType = "float64"
 ) -> float:
-    """The rate of the update that follows `step` earlier ones: the first update uses step 0."""
+    """Return the learning rate at a step. `ScheduleConfig` gives the formula of each shape.
+
+    Args:
+        config: The schedule. For the groups in `other_peaks`, see `group_configs`.
+        step: The number of earlier updates, so the first update is step 0.
+        variant: The schedule's conventions.
+        dtype: The dtype that the rate is rounded to.
+
+    Raises:
+        ValueError: `step` is negative or fractional, or the shape is "unknown".
+
+    Example:
+        >>> from stepspec.reference.parameters import ScheduleConfig
+        >>> config = ScheduleConfig("linear", peak=1.0, warmup=2, decay=4)
+        >>> [learning_rate(config, step) for step in range(8)]
+        [0.0, 0.5, 1.0, 0.75, 0.5, 0.25, 0.0, 0.0]
+    """
     return float(round_to(rate_at(locate(config, step, variant)), dtype))
 
 
 def group_configs(config: ScheduleConfig, variant: ScheduleVariant = _DEFAULT) -> list[ScheduleConfig]:
-    """A one-group schedule for each parameter group: that of `peak`, then those of `other_peaks`."""
+    """Return a separate config for each parameter group: that of `peak`, then those of `other_peaks`.
+
+    Args:
+        config: The schedule. Each group's `start` is scaled in proportion to its peak.
+        variant: Its `group_end` says whether `end` is scaled too.
+
+    Example:
+        >>> from stepspec.reference.parameters import ScheduleConfig
+        >>> [(each.peak, each.end) for each in group_configs(ScheduleConfig(end=0.5, other_peaks=(4.0,)))]
+        [(1.0, 0.5), (4.0, 2.0)]
+    """
 
     def for_peak(peak: float) -> ScheduleConfig:
         share = Fraction(peak) / Fraction(config.peak) if config.peak else Fraction(0)
@@ -51,7 +92,22 @@ def group_configs(config: ScheduleConfig, variant: ScheduleVariant = _DEFAULT) -
 
 
 def locate(config: ScheduleConfig, step: int, variant: ScheduleVariant = _DEFAULT) -> Position:
-    """The phase that `step` falls in, and how far along it."""
+    """Return the `Position` of a step: its phase, and how far along that it is.
+
+    Args:
+        config: The schedule.
+        step: The number of earlier updates.
+        variant: The schedule's conventions.
+
+    Raises:
+        ValueError: `step` is negative or fractional, or the shape is "unknown".
+
+    Example:
+        >>> from stepspec.reference.parameters import ScheduleConfig
+        >>> position = locate(ScheduleConfig("cosine", warmup=10, decay=100), step=35)
+        >>> position.curve, position.progress
+        ('cosine', Fraction(1, 4))
+    """
     require_count("step", step, 0)
     require(config.shape != "unknown", "shape", config.shape, "one that has a formula")
     step, peak = int(step), config.peak
@@ -61,7 +117,7 @@ def locate(config: ScheduleConfig, step: int, variant: ScheduleVariant = _DEFAUL
     elapsed = step - config.warmup - config.stable + variant.decay_offset
     if elapsed < max(variant.decay_offset, 0) or config.shape == "constant":
         return Position("polynomial", peak, peak)
-    if variant.decay_clock == "run" and config.shape in _ENDING_IN_ONE_PHASE:
+    if variant.decay_clock == "run" and config.shape in _SINGLE_DECAY_SHAPES:
         elapsed, config = elapsed + config.warmup, replace(config, decay=config.decay + config.warmup)
     if config.shape == "exponential" or config.shape == "inverse-sqrt":
         stairs = config.staircase and config.shape == "exponential"
@@ -73,7 +129,16 @@ def locate(config: ScheduleConfig, step: int, variant: ScheduleVariant = _DEFAUL
 
 
 def rate_at(position: Position) -> float:
-    """The rate at a position, as float64."""
+    """Return the rate at a position, as float64.
+
+    Args:
+        position: A point within a phase, as `locate` returns it.
+
+    Example:
+        >>> from fractions import Fraction
+        >>> rate_at(Position("exponential", first=1.0, last=0.0, progress=Fraction(3), factor=0.5))
+        0.125
+    """
     first, last, progress = position.first, position.last, position.progress
     if position.curve == "exponential":
         whole, part = divmod(progress, 1)
@@ -90,7 +155,7 @@ def rate_at(position: Position) -> float:
     if position.power != 1 and remaining > 0:
         logarithm = math.log1p(-done) if done < 0.5 else math.log(remaining)
         remaining, done = math.pow(remaining, position.power), -math.expm1(position.power * logarithm)
-    # Two non-negative terms, where last + (first - last) * remaining could cancel.
+    # Add two non-negative terms. The usual last + (first - last) * remaining can cancel.
     return first * remaining + last * done
 
 

@@ -1,6 +1,6 @@
 """The whole training step of one optimizer, as `spec/step.md` defines it.
 
-It takes true gradients and works in float64: the loss scale has no part in it, because no update may depend on it.
+It takes unscaled gradients and works in float64. It has no loss scale, because no update may depend on one.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,25 @@ _DEFAULT = StepVariant()
 
 @dataclass(frozen=True)
 class StepState:
-    """`outcome` says what became of the last micro-batch, and `window` holds those that wait, with their sizes."""
+    """The whole state of a training loop. Get the first from `initial_state`, and each later one from `feed`.
+
+    Args:
+        weights: The leaves of the model, in float64.
+        first_moments: For each leaf, the momentum buffer or Adam's first moment.
+        second_moments: For each leaf, Adam's second moment.
+        average: The moving average of the weights. None before the first update, or if averaging is off.
+        window: The gradient and the size of each micro-batch that is waiting for the next update.
+        updates: The number of updates applied.
+        attempts: The number of updates applied or skipped. A micro-batch that is dropped alone counts as one.
+        micro_batches: The number of micro-batches that have joined a window.
+        outcome: What the last micro-batch led to: "waiting" for the window to fill, "updated" or "skipped".
+
+    Example:
+        >>> from stepspec.reference.parameters import StepConfig
+        >>> state = feed(initial_state([np.zeros(1)]), [np.array([np.inf])], StepConfig())
+        >>> state.outcome, state.updates, state.attempts
+        ('skipped', 0, 1)
+    """
 
     weights: tuple[Array, ...]
     first_moments: tuple[Array, ...]
@@ -33,7 +51,16 @@ class StepState:
 
 
 def initial_state(weights: Sequence[Array]) -> StepState:
-    wide = _widened(weights)
+    """Return the state before the first micro-batch.
+
+    Args:
+        weights: The leaves of the model, which are converted to float64.
+
+    Example:
+        >>> initial_state([np.float16([1, 2])]).weights
+        (array([1., 2.]),)
+    """
+    wide = _as_float64(weights)
     zeros = tuple(np.zeros_like(weight) for weight in wide)
     return StepState(wide, zeros, zeros)
 
@@ -46,11 +73,28 @@ def feed(
     size: int = 1,
     last: bool = False,
 ) -> StepState:
-    """The state after one more micro-batch. `last` says that the data ends with it.
+    """Return the state after one more micro-batch.
 
-    One that the loop leaves out has a zero gradient, and the size 0 if it is not counted.
+    When the window is full, its gradients are averaged, checked for overflow, clipped and applied, in that order.
+
+    Args:
+        state: The state before it.
+        grads: Its mean gradient, unscaled, as a sequence of leaves. Pass zeros for one that the loop leaves out.
+        config: The loop's settings. `loss_scale`, `growth_interval` and `optimizers` are not used.
+        variant: The loop's conventions.
+        size: Its number of examples. With 0, it takes a place in the window but does not count in the mean.
+        last: Whether the data ends here. A partial window is then applied, if `variant.short_window` is "flush".
+
+    Example:
+        >>> from stepspec.reference.parameters import StepConfig
+        >>> state = initial_state([np.zeros(1)])
+        >>> for gradient in (1.0, 3.0):
+        ...     state = feed(state, [np.array([gradient])], StepConfig(accumulate=2, rate=0.5))
+        ...     print(state.outcome, state.weights[0])
+        waiting [0.]
+        updated [-1.]
     """
-    grads = _widened(grads)
+    grads = _as_float64(grads)
     if variant.overflow == "drop-micro-batch" and not _finite(grads):
         return replace(state, attempts=state.attempts + 1, outcome="skipped")
     state = replace(state, window=(*state.window, (grads, size)), micro_batches=state.micro_batches + 1)
@@ -69,7 +113,7 @@ def feed(
 
 
 def _update(state: StepState, grads: list[Array], config: StepConfig, variant: StepVariant) -> StepState:
-    """Clipping, the schedule, the optimizer and the average: each once."""
+    """Clip, look up the rate, run the optimizer and move the average, once each."""
     if config.clip_norm is not None:
         grads = [leaf for leaf in clip_by_global_norm(grads, config.clip_norm) if leaf is not None]
     clocks = {"updates": state.updates, "attempts": state.attempts, "micro-batches": state.micro_batches - 1}
@@ -103,7 +147,7 @@ def _optimize(
     return weight - rate * (direction + config.weight_decay * weight), first, second
 
 
-def _widened(leaves: Sequence[Array]) -> tuple[Array, ...]:
+def _as_float64(leaves: Sequence[Array]) -> tuple[Array, ...]:
     return tuple(np.asarray(leaf, dtype=np.float64) for leaf in leaves)
 
 
