@@ -1,4 +1,22 @@
-"""How to call a library. Everything that an adapter needs is importable from here."""
+"""Everything that an adapter needs. An adapter is a Python file with a list `SUBJECTS` of the code to be checked.
+
+For a plain function, use `clipping_function`, `schedule_function` or `noise_scale_function`. For a class or a loop, use
+`ClippingSubject`, `LossScaleSubject`, `ScheduleSubject`, `NoiseScaleSubject`, `AccumulationSubject` or `StepSubject`.
+`Subject` describes the keywords that they all share.
+
+A *leaf* is one parameter's array, as in a JAX pytree. A *window* is the micro-batches of one update. The examples
+assume `import numpy as np` and `from stepspec.adapters import *`.
+
+Attributes:
+    NUMPY: The `Framework` of a subject that works on NumPy arrays, and the default.
+    JAX: The `Framework` for JAX arrays.
+    TORCH: The `Framework` for PyTorch tensors.
+    TENSORFLOW: The `Framework` for TensorFlow tensors.
+    PADDLE: The `Framework` for PaddlePaddle tensors.
+    EAGER: `Mode("eager")`, the default mode.
+    Tensor: The type of an array of the subject's framework. Those that an adapter is given are copies, which it may
+        change in place. Where it returns a scalar, a Python number will do.
+"""
 
 from stepspec.adapters.domain import Domain
 from stepspec.adapters.frameworks import JAX, NUMPY, PADDLE, TENSORFLOW, TORCH, Framework, MissingDeviceError

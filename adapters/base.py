@@ -9,29 +9,51 @@ from stepspec.adapters.frameworks import NUMPY, Framework, kind_of
 from stepspec.reference.formats import DTYPES, DType
 from stepspec.reference.parameters import require, require_choices
 
-# An array of the subject's framework. Those that an adapter is given are its own copies.
+# An array of the subject's framework.
 Tensor: TypeAlias = Any
 
 
 class Unsupported(Exception):
-    """Raised by an adapter, with the reason, when the library lacks the feature, dtype or kernel in hand."""
+    """Raise this, with the reason, for a case that the library cannot run: it lacks the feature, dtype or kernel.
+
+    The case is skipped. If every case of a rule is, the verdict is `unsupported`.
+    """
 
 
 class Rejected(Exception):
-    """The library refused a configuration on purpose."""
+    """Raise this when the library deliberately refuses a configuration, and has no exception of its own for that.
+
+    It passes where the rule allows a refusal, and fails elsewhere. See `rejects` in `Subject`.
+    """
 
 
 class GaveUp(Exception):
-    """The scaler ended the run on purpose, because it could back off no further."""
+    """Raise this from `Scaler.step` when the library deliberately ends the run because the scale can fall no further.
+
+    See `gives_up` in `LossScaleSubject`.
+    """
 
 
 class RankLost(Exception):
-    """A rank died or deadlocked. The arguments are the symptom, "crash" or "hang", and what happened."""
+    """A rank of a sharded run died or deadlocked, which fails the rule.
+
+    Raise it as `RankLost(symptom, detail)`, where `symptom` is "crash" or "hang", and `detail` says what happened.
+    """
 
 
 @dataclass(frozen=True)
 class Mode:
-    """One way of executing a subject. `effort` scales the number of generated cases, for modes that are slow."""
+    """One way to run a subject, such as eagerly or under `jit`. Each mode gets its own results.
+
+    Args:
+        name: Passed to the adapter as `mode`, and matched by `--mode`. The adapter does the compiling itself.
+        compiled: Whether the mode compiles. It is then given fewer of the cases that are slow to compile.
+        effort: The multiplier of the number of generated cases. Below 1, the large cases are smaller too.
+
+    Example:
+        >>> [mode.slow for mode in (Mode("eager"), Mode("jit", compiled=True), Mode("trainer", effort=0.1))]
+        [False, True, True]
+    """
 
     name: str
     compiled: bool = False
@@ -39,6 +61,7 @@ class Mode:
 
     @property
     def slow(self) -> bool:
+        """Whether it is compiled or has an effort below 0.25. The quick profile then runs one edge case a rule."""
         return self.compiled or self.effort < 0.25
 
 
@@ -47,12 +70,34 @@ EAGER = Mode("eager")
 
 @dataclass(frozen=True)
 class Subject:
-    """One callable or class under test.
+    """The base class of every subject: one function, class or loop under test. Use one of its subclasses.
 
-    `requires` holds dotted names, such as "optax.sgdr_schedule": a release that lacks one is `unsupported`.
-    `rejects` holds the exceptions by which the library refuses a configuration. `shims` says where the adapter lifts
-    a check or uses a private name, and `cpu_shims` where it does so on a CPU alone. `environment` names the variables
-    that a repro script must set as they are now.
+    A subject calls the library as its users would, and never clamps or repairs a result. It must keep no state from
+    one case to the next. Every argument here but `name` is keyword-only.
+
+    Args:
+        name: Identifies it in reports and baselines, and is matched by `--subject`.
+        framework: Whose arrays it is given: `NUMPY`, `TORCH`, `JAX`, `TENSORFLOW` or `PADDLE`.
+        dtypes: The dtypes to check, of "float16", "bfloat16", "float32" and "float64".
+        modes: The ways to run it. The current one's name is passed to the adapter as `mode`.
+        domain: The fields of `config` that it honours. The others keep their defaults.
+        requires: Dotted names, such as "optax.sgdr_schedule". On a release that lacks one, it is `unsupported`.
+        rejects: The exceptions by which the library deliberately refuses a configuration. `Rejected` always counts.
+            A refusal passes only where the rule allows one.
+        shims: A sentence for each library check that the adapter bypasses, and each private name that it uses. Its
+            results are then marked as shimmed.
+        cpu_shims: The same, for those that it needs only on a CPU.
+        environment: The names of the environment variables that a repro script must set as they were in the run.
+
+    Raises:
+        ValueError: An argument has the wrong type, or the domain names a field that the config does not have.
+
+    Example:
+        >>> def clip(config, grads, weights, mode):
+        ...     return Clipped([np.clip(grad, -config.threshold, config.threshold) for grad in grads])
+        >>> subject = ClippingSubject("my.clip", clip, "value", dtypes=("float32",), cpu_shims=("Skips a GPU check.",))
+        >>> subject.area, subject.shims_on("cpu"), subject.shims_on("cuda:0")
+        ('clipping', ('Skips a GPU check.',), ())
     """
 
     area: ClassVar[str]
@@ -70,15 +115,20 @@ class Subject:
     environment: tuple[str, ...] = field(default=(), kw_only=True)
 
     def shims_on(self, device: str) -> tuple[str, ...]:
+        """Return the shims that apply on a device.
+
+        Args:
+            device: A device's name, such as "cpu" or "cuda:1".
+        """
         return self.shims + (self.cpu_shims if kind_of(device) == "cpu" else ())
 
     def __post_init__(self) -> None:
         require_choices(self)
         valid_dtypes = bool(self.dtypes) and set(self.dtypes) <= set(DTYPES)
-        require(valid_dtypes, "dtypes", self.dtypes, f"a tuple of some of {', '.join(DTYPES)}")
+        require(valid_dtypes, "dtypes", self.dtypes, f"a tuple of one or more of {', '.join(DTYPES)}")
         valid_modes = bool(self.modes) and all(isinstance(mode, Mode) for mode in self.modes)
         require(valid_modes, "modes", self.modes, "a tuple of one Mode or more")
-        require(isinstance(self.name, str) and bool(self.name.strip()), "name", self.name, "some text")
+        require(isinstance(self.name, str) and bool(self.name.strip()), "name", self.name, "a non-empty string")
         for entry in fields(self):
             kind, value = entry.type, getattr(self, entry.name)
             if isinstance(kind, type) and kind is not bool:

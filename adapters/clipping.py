@@ -10,7 +10,18 @@ from stepspec.reference.parameters import ClipConfig, ClipKind, ClipVariant
 
 
 class Clipped(NamedTuple):
-    """The clipped gradients, and the norm that the library returned, if it returns one."""
+    """What a `ClippingSubject`'s `clip` returns.
+
+    Args:
+        grads: A list of the clipped leaves, in the order given, with None for None. Do not cast them: their dtype
+            is checked.
+        norm: The norm before clipping, as the library returned it. Required if the subject has `returns_norm`.
+
+    Example:
+        >>> grad = np.array([6.0, 8.0])
+        >>> Clipped([grad / 2], norm=float(np.linalg.norm(grad)))
+        Clipped(grads=[array([3., 4.])], norm=10.0)
+    """
 
     grads: Sequence[Tensor]
     norm: Tensor = None
@@ -18,10 +29,33 @@ class Clipped(NamedTuple):
 
 @dataclass(frozen=True)
 class ClippingSubject(Subject):
-    """`clip(config, grads, weights, mode)`. Weights are zeros unless the kind is adaptive.
+    """A gradient clipper. For a plain function, `clipping_function` is shorter.
 
-    If `takes_none`, a gradient may be None, or there may be none. If `takes_iterator`, `weights` is sometimes an
-    iterator, and the library must then be given one too.
+    The rules about a feature whose flag is False are `unsupported`. See `Subject` for the shared arguments.
+
+    Args:
+        clip: Called once for each case as `clip(config, grads, weights, mode)`, and returns a `Clipped`. `config` is a
+            `ClipConfig`. `grads` is a list of leaves of any shape, which it may change in place. `weights` has a
+            parameter for each leaf: zeros, unless `kind` is "adaptive". `mode` is the name of the `Mode`.
+        kind: What is clipped: the "global-norm", each leaf's norm ("tensor-norm") or root mean square ("tensor-rms"),
+            each "value", or each unit's norm relative to that of its weights ("adaptive").
+        variant: Its conventions, such as an epsilon that it adds to the norm.
+        domain: By default, the suite chooses only `threshold`.
+        returns_norm: The library returns the norm, and `clip` puts it in `Clipped.norm`.
+        sparse: A leaf may be the framework's sparse gradient, which for NumPy is a `Sparse`.
+        mixed_dtypes: The leaves of one call may have different dtypes.
+        takes_iterator: `weights` may be an iterator, as `model.parameters()` is. `clip` must then give the library an
+            iterator too.
+        takes_none: A leaf may be None, for a parameter with no gradient, and `grads` may be empty.
+
+    Example:
+        >>> def clip(config, grads, weights, mode):
+        ...     norm = float(np.sqrt(sum(np.sum(np.square(grad, dtype=np.float64)) for grad in grads)))
+        ...     factor = config.threshold / norm if norm > config.threshold else 1.0
+        ...     return Clipped([grad * factor for grad in grads], norm)
+        >>> subject = ClippingSubject("my.clip", clip, returns_norm=True, takes_none=False, dtypes=("float32",))
+        >>> subject.clip(ClipConfig(threshold=5.0), [np.float32([6, 8])], [np.float32([0, 0])], "eager")
+        Clipped(grads=[array([3., 4.], dtype=float32)], norm=10.0)
     """
 
     area = "clipping"

@@ -10,17 +10,28 @@ from stepspec.reference.parameters import Placement
 
 Config = TypeVar("Config")
 
-# The tie of a schedule whose end is given as a share of its peak.
+# `Domain.tied` for a schedule whose end is a fraction of its peak: a zero peak forces a zero end.
 END_AS_RATIO: dict[str, Callable[[Any], object]] = {"end": lambda c: c.end if c.peak else 0.0}
 
 
 @dataclass(frozen=True)
 class Domain:
-    """Which fields of an area's config the suite may choose. The others stay at their defaults.
+    """The fields of an area's config that a subject honours, and the values that it accepts.
 
-    `takes` names the free fields, `fixed` sets some to a constant, `bounds` holds free ones to a closed range, and
-    `tied` computes some from the rest, in the order given. A case is left out unless each field in `choices` has one
-    of the values given there.
+    A field that is named nowhere here keeps its default, and the rules that need to change it are `unsupported`.
+
+    Args:
+        takes: The fields that the suite may choose freely.
+        fixed: The fields that always have one value, with that value.
+        bounds: The fields that the suite may choose within `(low, high)`, inclusive.
+        tied: The fields that follow from others, each with a function of the config. They are computed last, in order.
+        choices: The fields that accept only some values, with those. A case with any other value is skipped.
+
+    Example:
+        >>> domain = Domain(takes=("peak",), bounds={"warmup": (1, 100)}, tied={"start": lambda c: c.peak / 10})
+        >>> config = domain.fit(ScheduleConfig(peak=5.0, warmup=0, stable=7))
+        >>> config.peak, config.warmup, config.start, config.stable
+        (5.0, 1, 0.5, 0)
     """
 
     takes: tuple[str, ...] = ()
@@ -31,7 +42,7 @@ class Domain:
 
     @property
     def named(self) -> tuple[str, ...]:
-        """Every field that the subject uses."""
+        """Every field that the domain names, in any way."""
         return (*self.takes, *self.fixed, *self.bounds, *self.tied, *self.choices)
 
     @property
@@ -40,7 +51,12 @@ class Domain:
         return tuple(dict.fromkeys((*self.takes, *self.bounds, *self.choices)))
 
     def sharded(self, *placements: Placement) -> "Domain":
-        """This domain for a subject whose leaves can lie on the ranks in these ways. They stand in for any other."""
+        """Return this domain with `placements` and `rank` added, for a subject that shards the leaves itself.
+
+        Args:
+            *placements: Those that the subject supports, of "split", "replicated", "first" and "last". A case that
+                asks for any other gets these instead.
+        """
 
         def possible(config: Any) -> tuple[Placement, ...]:
             return config.placements if set(config.placements) <= set(placements) else placements
@@ -48,7 +64,11 @@ class Domain:
         return replace(self, takes=(*self.takes, "placements", "rank"), tied={**self.tied, "placements": possible})
 
     def fit(self, config: Config) -> Config | None:
-        """The nearest config inside the domain, or None if that is no valid config."""
+        """Return the nearest config inside the domain, or None if it would be invalid or outside `choices`.
+
+        Args:
+            config: The config that a case asks for.
+        """
         kind: Any = type(config)
         values: dict[str, Any] = {entry.name: entry.default for entry in fields(kind)}
         values |= {name: getattr(config, name) for name in self.free}
@@ -67,6 +87,11 @@ class Domain:
         return fitted
 
     def require_fields_of(self, config_type: Any) -> None:
+        """Raise `ValueError` if the domain names a field that a config does not have.
+
+        Args:
+            config_type: The config's class, such as `ClipConfig`.
+        """
         known = [entry.name for entry in fields(config_type)]
         if isinstance(self.takes, str):
             raise ValueError(f"takes must be a tuple of names, such as ({self.takes!r},)")

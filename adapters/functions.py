@@ -1,4 +1,4 @@
-"""Subjects made from plain functions, whose parameters' names say which settings they take."""
+"""Makes subjects from plain functions. The names of a function's parameters say which settings it takes."""
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
@@ -21,38 +21,91 @@ from stepspec.reference.parameters import ClipConfig, NoiseConfig, ScheduleConfi
 
 
 def clipping_function(function: Callable[..., Any], **declared: Any) -> ClippingSubject:
-    """`function(grads, threshold)` returns the clipped list, or None if it clips in place.
+    """Return a `ClippingSubject` for a plain function.
 
-    It may also take `order`, `weights` and `weight_floor`. With `returns_norm=True` it returns the list and the norm,
-    or the norm alone if it clips in place. Other keywords go to `ClippingSubject`.
+    Args:
+        function: Called as `function(grads, threshold=...)` with a list of leaves. It may also have parameters named
+            `order`, `weight_floor` and `weights`. It returns the clipped list, or None if it clips in place. With
+            `returns_norm=True`, it returns the tuple `(list, norm)`, or the norm alone if it clips in place.
+        **declared: Arguments of `ClippingSubject`. By default `name` is the function's, `dtypes` is float32 and
+            float64, `takes_none` is False, and the domain takes the settings that the function names.
+
+    Raises:
+        ValueError: A parameter has an unknown name, and either it has no default or no other is a setting.
+
+    Example:
+        >>> def clamp(grads, threshold):
+        ...     return [np.clip(grad, -threshold, threshold) for grad in grads]
+        >>> subject = clipping_function(clamp, kind="value")
+        >>> subject.clip(ClipConfig(threshold=1.0), [np.array([-3.0, 0.5])], [np.zeros(2)], "eager").grads[0].tolist()
+        [-1.0, 0.5]
     """
-    names = _parameters(function, ClipConfig, "weights", "domain" not in declared)
-    declared = {"dtypes": ("float32", "float64"), "takes_none": False, **_named(function, names, ClipConfig, declared)}
+    names = _setting_names(function, ClipConfig, "weights", "domain" not in declared)
+    declared = {
+        "dtypes": ("float32", "float64"),
+        "takes_none": False,
+        **_with_name_and_domain(function, names, ClipConfig, declared),
+    }
     return ClippingSubject(clip=partial(call_clipper, function, names, bool(declared.get("returns_norm"))), **declared)
 
 
 def schedule_function(function: Callable[..., Any], shape: Shape = "unknown", **declared: Any) -> ScheduleSubject:
-    """`function(step, peak, warmup, decay)` returns the rate of the update after `step` earlier ones.
+    """Return a `ScheduleSubject` for a plain function.
 
-    It may take any field of `ScheduleConfig`, and `total`. Other keywords go to `ScheduleSubject`.
+    Args:
+        function: Called as `function(step, peak=..., ...)`, and returns the rate. The first update is step 0. Its
+            other parameters may be named after any field of `ScheduleConfig` but `other_peaks`, or `total`, which is
+            the length of all the phases together.
+        shape: The curve that it claims to follow, from those in `ScheduleConfig`. With "unknown", it is held only to
+            the rules that need no formula. An "inverse-sqrt" function with no `decay` has `warmup` for its timescale.
+        **declared: Arguments of `ScheduleSubject`. By default `name` is the function's, `seeks` is True, and the
+            domain takes the settings that the function names.
+
+    Raises:
+        ValueError: A parameter has an unknown name, and either it has no default or no other is a setting.
+
+    Example:
+        >>> def linear_warmup(step, peak, warmup):
+        ...     return peak * step / warmup if step < warmup else peak
+        >>> subject = schedule_function(linear_warmup, "constant")
+        >>> subject.name, subject.domain.takes
+        ('linear_warmup', ('peak', 'warmup'))
     """
-    names = _parameters(function, ScheduleConfig, "total", "domain" not in declared)
+    names = _setting_names(function, ScheduleConfig, "total", "domain" not in declared)
     taken = (*names, "decay") if "total" in names else names
     if shape == "inverse-sqrt" and "decay" not in taken:
-        # The warmup is then its timescale, and with none the curve is not defined.
+        # With no `decay`, the timescale is the warmup, which must then be at least 1.
         usual = Domain(bounds={"warmup": (1, 2**31)}, tied={"decay": lambda config: config.warmup})
         declared = {"domain": usual, **declared}
-    declared = {"seeks": True, **_named(function, taken, ScheduleConfig, declared)}
+    declared = {"seeks": True, **_with_name_and_domain(function, taken, ScheduleConfig, declared)}
     return ScheduleSubject(build=partial(Evaluated, function, names), shape=shape, **declared)
 
 
 def noise_scale_function(function: Callable[..., Any], **declared: Any) -> NoiseScaleSubject:
-    """`function(grads)` is given each micro-batch's list of gradients, and returns a `Reading` or the noise scale.
+    """Return a `NoiseScaleSubject` for a plain function that estimates from one window, with no smoothing.
 
-    It returns None where it has no estimate, and may also take `sizes`. Other keywords go to `NoiseScaleSubject`.
+    Args:
+        function: Called as `function(grads)`, where `grads` has a list of leaves for each micro-batch. If it has a
+            parameter named `sizes`, that gets their numbers of examples. It returns the noise scale, None if it has
+            no estimate, or a `Reading`.
+        **declared: Arguments of `NoiseScaleSubject`, other than `takes_sizes`. By default `name` is the function's,
+            and `dtypes` is float32 and float64.
+
+    Raises:
+        ValueError: A parameter has an unknown name and no default.
+
+    Example:
+        >>> def noise_scale(grads):
+        ...     rows = np.array([np.concatenate(leaves, axis=None) for leaves in grads], np.float64)
+        ...     noise = rows.var(axis=0, ddof=1).sum() if len(rows) > 1 else np.nan
+        ...     signal = np.sum(rows.mean(axis=0) ** 2) - noise / len(rows)
+        ...     return float(noise / signal) if signal > 0 else None
+        >>> window = [MicroBatch([np.array([1.0])]), MicroBatch([np.array([2.0])])]
+        >>> next(noise_scale_function(noise_scale).measure(NoiseConfig(), [window], "eager")).scale
+        0.25
     """
-    names = _parameters(function, None, "sizes", False)
-    declared = {"dtypes": ("float32", "float64"), **_named(function, (), NoiseConfig, declared)}
+    names = _setting_names(function, None, "sizes", False)
+    declared = {"dtypes": ("float32", "float64"), **_with_name_and_domain(function, (), NoiseConfig, declared)}
     return NoiseScaleSubject(measure=partial(call_estimator, function, names), takes_sizes="sizes" in names, **declared)
 
 
@@ -72,6 +125,8 @@ def call_clipper(
 
 
 class Evaluated:
+    """The `Schedule` of a plain function, which counts the steps for it."""
+
     def __init__(
         self, function: Callable[..., Any], names: Sequence[str], config: ScheduleConfig, weight: Tensor, mode: str
     ):
@@ -94,8 +149,8 @@ def call_estimator(
         yield returned if isinstance(returned, Reading) else Reading(returned)
 
 
-def _parameters(function: Callable[..., Any], config_type: Any, extra: str, must_take_one: bool) -> tuple[str, ...]:
-    """The names after the first that the suite fills. Any other must have a default."""
+def _setting_names(function: Callable[..., Any], config_type: Any, extra: str, must_take_one: bool) -> tuple[str, ...]:
+    """The function's parameters, after the first, that the suite supplies. Any other must have a default."""
     offered = [entry.name for entry in (fields(config_type) if config_type else ()) if entry.name != "other_peaks"]
     offered.append(extra)
     parameters = list(inspect.signature(function).parameters.values())[1:]
@@ -104,15 +159,15 @@ def _parameters(function: Callable[..., Any], config_type: Any, extra: str, must
         variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         if parameter.name not in offered and (unusable or parameter.default is parameter.empty) and not variadic:
             near = get_close_matches(parameter.name.lower(), offered, 1)
-            fix = f"did you mean {near[0]!r}?" if near else "rename it, or wrap the function in one that does"
+            fix = f"did you mean {near[0]!r}?" if near else "rename it, or wrap the function in one with those names"
             raise ValueError(f"the parameter {parameter.name!r} is none of {', '.join(offered)}; {fix}")
     return tuple(parameter.name for parameter in parameters if parameter.name in offered)
 
 
-def _named(
+def _with_name_and_domain(
     function: Callable[..., Any], names: Sequence[str], config_type: Any, declared: dict[str, Any]
 ) -> dict[str, Any]:
-    """The declarations with a name, and with a domain that takes the function's parameters."""
+    """`declared`, with the function's name and a domain that takes its parameters, unless those were given."""
     domain = declared.get("domain", Domain())
     if isinstance(domain, Domain) and not domain.takes:
         domain = replace(domain, takes=tuple(entry.name for entry in fields(config_type) if entry.name in names))

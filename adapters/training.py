@@ -6,19 +6,36 @@ from typing import Literal, NamedTuple
 
 from stepspec.adapters.subjects import Subject, Tensor
 from stepspec.reference.formats import DType
-from stepspec.reference.parameters import StepConfig, StepVariant, require
+from stepspec.reference.parameters import StepConfig, StepVariant
 
-# The fields of `StepConfig` that most loops take.
+# The fields of `StepConfig` that most loops honour, without and with loss scaling.
 TAKES = ("accumulate", "optimizer", "rate", "rate_factor", "clip_norm")
 TAKES_A_SCALE = (*TAKES, "loss_scale", "growth_interval")
 
 
 class Batch(NamedTuple):
-    """A micro-batch of `size` examples whose true gradient is `grads`.
+    """One micro-batch, as a training loop is given it.
 
-    Before it, `resume` asks for the run to be saved and continued by new objects; `zero_weights` for the weights to be
-    set to zero, as when they are reloaded after a NaN; and `interlude` for whatever else the loop can do between two
-    micro-batches, such as evaluating and writing a checkpoint. The loop leaves an `absent` one out: it has no loss.
+    The flags `resume`, `zero_weights` and `interlude` each ask the adapter to do something before the micro-batch.
+
+    Args:
+        grads: Its mean gradient, unscaled, with a vector for each weight. It may hold NaN or infinity. The loss
+            `sum(weights * grads)` makes autograd produce it.
+        size: Its number of examples or tokens, which is its weight in the window's mean. Always 1 unless the subject
+            has `takes_sizes`.
+        resume: Save a checkpoint, build a new optimizer, scheduler and scaler, and load the checkpoint into them. Set
+            only where the subject's `resumes` allows.
+        zero_weights: Set the weights to zero and leave all other state alone, as when weights are reloaded after a
+            NaN. Set only if the subject's variant has `overflow="propagate"`.
+        interlude: Do whatever the loop can do between two micro-batches that should not affect training, such as a
+            validation pass or writing a checkpoint. Set only if the subject has `takes_interludes`.
+        absent: Skip this micro-batch's backward pass, as when Lightning's `training_step` returns None. It still takes
+            its place in the window, and still gets a `Progress`. Set only if the subject has `takes_absent`.
+
+    Example:
+        >>> window = [Batch([np.float32([4])], size=1), Batch([np.float32([0])], size=3)]
+        >>> sum(batch.size * batch.grads[0] for batch in window) / sum(batch.size for batch in window)
+        array([1.], dtype=float32)
     """
 
     grads: list[Tensor]
@@ -30,9 +47,20 @@ class Batch(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """The weights after a micro-batch, and whichever of the rest the library reports.
+    """What a training loop yields after each micro-batch, whether or not it made an update.
 
-    `skipped` concerns this micro-batch, `counter` is its count of optimizer steps, and `average` its averaged weights.
+    Give `skipped`, `counter` and `scale` every time if the subject names them in `reports`. Otherwise they are ignored.
+
+    Args:
+        weights: The model's weights now, in their original shapes. With `masters`, these are the half-precision ones.
+        skipped: Whether the library reports that it skipped the update. Not checked while a window is filling.
+        counter: The library's count of optimizer steps.
+        scale: The loss scale that the next micro-batch will use.
+        average: The moving average of the weights. Required from the first update on, if `config.average` is set.
+
+    Example:
+        >>> Progress([np.zeros(2)], skipped=True, scale=512.0)  # an overflow at a scale of 1024
+        Progress(weights=[array([0., 0.])], skipped=True, counter=None, scale=512.0, average=None)
     """
 
     weights: Sequence[Tensor]
@@ -44,11 +72,49 @@ class Progress(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainingSubject(Subject):
-    """`train(config, weights, batches, mode)` yields the progress after each micro-batch.
+    """A training loop: the base class of `AccumulationSubject` and `StepSubject`. Use one of those.
 
-    `reports` names the fields of `Progress` that it fills beside the weights. `resumes` says where it can be saved.
-    It is given sizes, interludes and absent batches only if it takes them. With `masters`, it keeps a float32 copy of
-    half-precision weights.
+    Each flag says that the loop has a feature. The suite then uses it, and otherwise the rules about it are
+    `unsupported`. See `Subject` for the shared arguments. The domain is empty by default, so pass one that names the
+    fields of `StepConfig` that the loop honours.
+
+    Args:
+        train: Called once for each case as `train(config, weights, batches, mode)`, and yields exactly one `Progress`
+            after each micro-batch. `config` is a `StepConfig`, `weights` is a list of vectors to start from, `batches`
+            is a list of `Batch` that makes up one epoch, and `mode` is the name of the `Mode`. If it returns a list
+            instead of yielding, each `Progress` needs its own copy of the weights.
+        variant: Its conventions, such as what it does with a partial last window.
+        dtypes: The dtypes of the weights and their gradients; only "float32" by default. float64 is never checked.
+        takes_sizes: It weights each micro-batch by `Batch.size`, so the sizes in a window may differ.
+        reports: Which of "skipped", "counter" and "scale" it fills in every `Progress`.
+        resumes: Where it can be checkpointed and restored, and so where `Batch.resume` may be set: "never";
+            "between-windows", before a window's first micro-batch; or "anywhere", if the checkpoint also holds the
+            gradients accumulated so far. The restored run must match an uninterrupted one exactly.
+        takes_interludes: It can validate or write a checkpoint between two micro-batches, and does so where
+            `Batch.interlude` is set. That must change no update.
+        takes_absent: It can leave a micro-batch out, and does so where `Batch.absent` is set. The rest of the window
+            must still be applied.
+        masters: It keeps float32 master copies of half-precision weights. Updates too small to move a half-precision
+            weight must then add up, across a resume too. To check that, use a `StepSubject` with a half-precision
+            dtype in `dtypes`.
+
+    Raises:
+        ValueError: The domain names a setting of momentum or AdamW, but not `optimizer`.
+
+    Example:
+        >>> def train(config, weights, batches, mode):
+        ...     state = {"weights": weights, "updates": 0}
+        ...     for batch in batches:
+        ...         if batch.resume:
+        ...             state = dict(state)  # stands for saving, rebuilding and loading
+        ...         if all(np.isfinite(grad).all() for grad in batch.grads):
+        ...             state["weights"] = [w - config.rate * g for w, g in zip(state["weights"], batch.grads)]
+        ...             state["updates"] += 1
+        ...         yield Progress(state["weights"], counter=state["updates"])
+        >>> subject = StepSubject("my.train", train, reports=("counter",), resumes="anywhere", domain=Domain(("rate",)))
+        >>> batches = [Batch([np.float32([1])]), Batch([np.float32([1])], resume=True)]
+        >>> [progress.counter for progress in subject.train(StepConfig(), [np.float32([0])], batches, "eager")]
+        [1, 2]
     """
 
     config_type = StepConfig
@@ -76,20 +142,64 @@ class TrainingSubject(Subject):
 
 @dataclass(frozen=True)
 class AccumulationSubject(TrainingSubject):
-    """A loop that accumulates, with no loss scale."""
+    """A loop that accumulates gradients, with no loss scaling. It is held to the rules of the area `accumulation`.
+
+    `train(config, weights, batches, mode)` is given a `StepConfig`, a list of vectors and a list of `Batch`, and yields
+    a `Progress` after each micro-batch. `TrainingSubject` describes that and every other argument.
+
+    Example:
+        >>> def train(config, weights, batches, mode):
+        ...     window = []
+        ...     for batch in batches:
+        ...         if batch.zero_weights:
+        ...             weights = [np.zeros_like(weight) for weight in weights]
+        ...         window.append(batch.grads)
+        ...         if len(window) == config.accumulate:
+        ...             weights = [w - config.rate * np.mean(g, axis=0) for w, g in zip(weights, zip(*window))]
+        ...             window = []
+        ...         yield Progress(weights)
+        >>> variant = StepVariant(short_window="carry", overflow="propagate")
+        >>> subject = AccumulationSubject("my.train", train, variant, domain=Domain(takes=("accumulate", "rate")))
+        >>> batches = [Batch([np.float32([1])]), Batch([np.float32([3])])]
+        >>> run = subject.train(StepConfig(accumulate=2), [np.float32([0])], batches, "eager")
+        >>> [progress.weights[0].tolist() for progress in run]
+        [[0.0], [-2.0]]
+    """
 
     area = "accumulation"
 
 
 @dataclass(frozen=True)
 class StepSubject(TrainingSubject):
-    """A loop that skips the steps that overflow, with or without a loss scale."""
+    """A loop that skips updates that overflow, with or without loss scaling. It is held to the area `step`.
+
+    `train(config, weights, batches, mode)` is given a `StepConfig`, a list of vectors and a list of `Batch`, and yields
+    a `Progress` after each micro-batch. `TrainingSubject` describes that and every other argument. If the loop scales
+    its loss, name `loss_scale` in the domain.
+
+    Raises:
+        ValueError: The variant has `overflow="propagate"`. Such a loop is an `AccumulationSubject`.
+
+    Example:
+        >>> def train(config, weights, batches, mode):
+        ...     for batch in batches:
+        ...         skipped = not all(np.isfinite(grad).all() for grad in batch.grads)
+        ...         if not skipped:
+        ...             weights = [weight - config.rate * grad for weight, grad in zip(weights, batch.grads)]
+        ...         yield Progress(weights, skipped=skipped)
+        >>> subject = StepSubject("my.train", train, reports=("skipped",), domain=Domain(takes=("rate",)))
+        >>> batches = [Batch([np.float32([np.inf])]), Batch([np.float32([1])])]
+        >>> run = subject.train(StepConfig(rate=0.5), [np.float32([0])], batches, "eager")
+        >>> [(progress.weights[0].tolist(), progress.skipped) for progress in run]
+        [([0.0], True), ([-0.5], False)]
+    """
 
     area = "step"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        overflow = self.variant.overflow
-        require(
-            overflow != "propagate", "overflow", overflow, "a way of skipping; use an AccumulationSubject otherwise"
-        )
+        if self.variant.overflow == "propagate":
+            raise ValueError(
+                "overflow must be 'drop-window' or 'drop-micro-batch' in a StepSubject, not 'propagate'; "
+                "use an AccumulationSubject for a loop that does not skip overflows"
+            )

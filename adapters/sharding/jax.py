@@ -1,4 +1,4 @@
-"""Runs a JAX subject on arrays that are sharded over a mesh. On a CPU its devices are forced host devices."""
+"""Runs a JAX subject on arrays that are sharded over a mesh. On a CPU, XLA_FLAGS must ask for several devices."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -18,10 +18,24 @@ LAYOUTS: dict[str, tuple[Placement, ...]] = {"jit": ("split", "replicated"), "ma
 
 
 def sharded(subject: Subject, layout: str = "jit", effort: float = 0.15) -> Any:
-    """A copy of a clipper or a loss scaler that runs on a mesh.
+    """Return a copy of a clipper or a loss scaler that runs on a mesh of the local devices.
 
-    Under the layout "jit" its adapter is given sharded arrays, in a mode whose name ends in "jit". Under "map" a
-    clipper's is called inside `shard_map` on each device's rows, along the axis named "ranks".
+    Args:
+        subject: A `ClippingSubject` or a `LossScaleSubject` whose framework is `JAX`.
+        layout: Under "jit", the adapter is given sharded arrays and the mode "sharded-jit", and applies `jax.jit`
+            itself. Under "map", which is for clippers only, it is called inside `shard_map` with each device's rows,
+            along the axis named "ranks".
+        effort: The multiplier of the number of generated cases, as in `Mode`.
+
+    Raises:
+        ValueError: The layout is unknown, or does not support this kind of subject.
+
+    Example:
+        >>> from stepspec.adapters import JAX, clipping_function
+        >>> def clamp(grads, threshold):
+        ...     return [grad.clip(-threshold, threshold) for grad in grads]
+        >>> sharded(clipping_function(clamp, kind="value", framework=JAX), "jit").name
+        'clamp:sharded-jit'
     """
     entries: dict[str, Any] = {"clip": lambda clip: partial(clip_sharded if layout == "jit" else clip_mapped, clip)}
     if layout == "jit":
@@ -31,7 +45,7 @@ def sharded(subject: Subject, layout: str = "jit", effort: float = 0.15) -> Any:
 
 
 def mesh_of(several: object, most: int | None = None) -> Any:
-    """Of every device, or else of just `most`."""
+    """Return a 1-D mesh: of one device unless `several` is true, and then of `most` devices, by default all."""
     first = next(iter(jnp.zeros(()).devices()))
     devices = jax.local_devices(backend=first.platform) if several else [first]
     if several and len(devices) < (needed := most or 2):
@@ -41,7 +55,7 @@ def mesh_of(several: object, most: int | None = None) -> Any:
 
 
 def spread(placements: Sequence[str], leaves: list[Tensor]) -> list[Tensor]:
-    """An array cannot be uneven, so a leaf is split along its first axis that divides, and else replicated."""
+    """Shard the leaves. JAX has no uneven shards, so split the first axis that divides evenly, or else replicate."""
     mesh, placed = mesh_of(placements), []
     for index, leaf in enumerate(leaves):
         even = [axis for axis, length in enumerate(leaf.shape) if length % mesh.size == 0]
@@ -51,6 +65,7 @@ def spread(placements: Sequence[str], leaves: list[Tensor]) -> list[Tensor]:
 
 
 def seen_from(rank: int, value: Any) -> Any:
+    """Return an unsharded array: `rank`'s own copy of a replicated value, or the whole of a split one."""
     if not isinstance(value, jax.Array):
         return value
     return jax.device_put(np.asarray(value.addressable_shards[rank].data if value.is_fully_replicated else value))
@@ -64,7 +79,7 @@ def clip_sharded(
 
 
 def mapped(function: Callable[..., Any], mesh: Any) -> Any:
-    """Every argument and result is split along its first axis."""
+    """Return `function` under `jit` and `shard_map`, with every argument and result split along its first axis."""
     if not hasattr(jax, "shard_map"):
         raise Unsupported("this release has no jax.shard_map")
     return jax.jit(jax.shard_map(function, mesh=mesh, in_specs=PartitionSpec(AXIS), out_specs=PartitionSpec(AXIS)))
@@ -82,7 +97,7 @@ def mapped_clipper(clip: Callable[..., Clipped], config: ClipConfig, mode: str) 
 def clip_mapped(
     clip: Callable[..., Clipped], config: ClipConfig, grads: list[Tensor], weights: list[Tensor], mode: str
 ) -> Clipped:
-    """Rows of zeros fill the uneven shards up, and are cut off again."""
+    """Clip inside `shard_map`. Leaves are padded with rows of zeros so that they divide evenly, and trimmed after."""
     size = mesh_of(config.placements).size
 
     def padded(leaves: list[Tensor]) -> list[Any]:
@@ -94,6 +109,8 @@ def clip_mapped(
 
 
 class OnEveryDevice:
+    """A `Scaler` that shards the weights and gradients for the subject's own, and reports one rank's results."""
+
     def __init__(self, build: Callable[..., Any], config: ScalerConfig, weights: list[Tensor], mode: str):
         self.spread, self.seen = partial(spread, config.placements), partial(seen_from, config.rank)
         self.scaler = build(config, self.spread(weights), mode)

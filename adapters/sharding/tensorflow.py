@@ -12,7 +12,7 @@ from stepspec.adapters.sharding.layouts import sharded_copy, stretch
 
 
 def split_the_cpu() -> bool:
-    """It can be done only before TensorFlow's first operation."""
+    """Split the CPU into a logical device for each rank. Return False if TensorFlow has already run an operation."""
     parts = [tf.config.LogicalDeviceConfiguration()] * int(os.environ.get("STEPSPEC_RANKS", 2))
     try:
         tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
@@ -25,9 +25,29 @@ CPU_IS_SPLIT = split_the_cpu()
 
 
 def sharded(subject: Subject, layout: str = "mirrored", effort: float = 0.05) -> Any:
-    """A copy of a clipper or a loss scaler that runs in the scope of a `MirroredStrategy`.
+    """Return a copy of a clipper or a loss scaler that runs in the scope of a `MirroredStrategy`.
 
-    Its adapter is given the whole gradient. It makes its variables there, and calls `on_replicas` for each step.
+    The adapter is called once, in that scope, with the whole gradient. It must create its variables there, and run each
+    step through `on_replicas`.
+
+    Args:
+        subject: A `ClippingSubject` or a `LossScaleSubject` whose framework is `TENSORFLOW`.
+        layout: "mirrored", which is the only one.
+        effort: The multiplier of the number of generated cases, as in `Mode`.
+
+    Raises:
+        ValueError: The layout is unknown, or the subject is of another kind.
+
+    Example:
+        >>> import tensorflow as tf
+        >>> from stepspec.adapters import TENSORFLOW, clipping_function
+        >>> def clip(grads, threshold):
+        ...     def step(local_grads):
+        ...         summed = tf.distribute.get_replica_context().all_reduce("SUM", local_grads)
+        ...         return tf.clip_by_global_norm(summed, threshold)[0]
+        ...     return on_replicas(step)(grads)
+        >>> sharded(clipping_function(clip, framework=TENSORFLOW)).name
+        'clip:sharded-mirrored'
     """
     entries = {"clip": lambda clip: partial(clip_mirrored, clip), "build": lambda build: partial(Mirrored, build)}
     mode = Mode("tensorflow-sharded", compiled=True, effort=effort)
@@ -46,7 +66,20 @@ def strategy_for(several: bool) -> Any:
 
 
 def on_replicas(step: Callable[[list[Tensor]], Any]) -> Callable[[list[Tensor]], Any]:
-    """A graph that calls `step` on each replica of the strategy in scope, with gradients that add up to its own."""
+    """Return a `tf.function` that divides a gradient among the replicas of the current strategy, and runs a step.
+
+    Args:
+        step: Called on each replica with a list of leaves. They have the full shapes, with zeros in place of the other
+            replicas' elements, so their sum over the replicas is the gradient that the function was given.
+
+    Example:
+        >>> import tensorflow as tf
+        >>> strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+        >>> with strategy.scope():
+        ...     result = on_replicas(lambda grads: grads[0])([tf.constant([3.0, 4.0])])
+        >>> [part.numpy().tolist() for part in strategy.experimental_local_results(result)]
+        [[3.0, 0.0], [0.0, 4.0]]
+    """
     strategy = tf.distribute.get_strategy()
     replicas = strategy.num_replicas_in_sync
 
@@ -59,7 +92,7 @@ def on_replicas(step: Callable[[list[Tensor]], Any]) -> Callable[[list[Tensor]],
 
 
 def seen_from(rank: int, value: Any) -> Any:
-    """A replica's own copy of a mirrored variable."""
+    """Return replica `rank`'s own copy of a mirrored value."""
     return (
         None
         if value is None
@@ -76,6 +109,8 @@ def clip_mirrored(
 
 
 class Mirrored:
+    """A `Scaler` that runs the subject's own in the strategy's scope, and reports one replica's results."""
+
     def __init__(self, build: Callable[..., Any], config: ScalerConfig, weights: list[Tensor], mode: str):
         self.strategy, self.seen = strategy_for(bool(config.placements)), partial(seen_from, config.rank)
         with self.strategy.scope():

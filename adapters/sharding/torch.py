@@ -19,17 +19,36 @@ LAYOUTS: dict[str, tuple[Placement, ...]] = {
     "pipeline": ("first", "last"),
 }
 _NEEDS = {"dtensor": ("torch.distributed.tensor.DTensor",), "fsdp2": ("torch.distributed.fsdp.fully_shard",)}
-# On a rank: the scaler of the case in hand.
+# In a rank's process, the current case's scaler, which lives from one step to the next.
 SCALER: list[Any] = []
 
 
 def sharded(subject: Subject, layout: str, effort: float = 0.3) -> Any:
-    """A copy of a clipper or a loss scaler whose adapter is called on every rank, with that rank's share.
+    """Return a copy of a clipper or a loss scaler whose adapter is called on every rank, with that rank's shard.
 
-    The ranks are the default process group. Under the layouts "dtensor" and "fsdp2" a share is DTensors; under "local"
-    it is plain tensors that hold some rows of each leaf; and under "pipeline" it is some of the leaves, or none.
-    A scaler under "ddp" or "fsdp2" is built from the wrapped model in place of the weights. Each step's loss is
-    `model(grads)`, whose gradient the engine averages over the ranks, so SGD's rate is their number.
+    The ranks are processes, and form the default process group. They import the adapter's functions by name, so those
+    must be defined at the top level of a module or of the adapter file.
+
+    Args:
+        subject: A `ClippingSubject` or a `LossScaleSubject` whose framework is `TORCH`.
+        layout: What each rank is given. "dtensor" and "fsdp2" give DTensors; "local" gives plain tensors with some
+            rows of each leaf, or none; and "pipeline" gives some of the leaves, or none. For a scaler, "ddp" and
+            "fsdp2" give `build` the wrapped model in place of the weights. Its loss is then `model(grads)`, and its
+            SGD rate must be the number of ranks, which undoes their averaging. "ddp" is for scalers only.
+        effort: The multiplier of the number of generated cases, as in `Mode`.
+
+    Raises:
+        ValueError: The layout is unknown or does not support this kind of subject, or a function is not top-level.
+
+    Example:
+        >>> import torch
+        >>> from stepspec.adapters import TORCH, clipping_function
+        >>> def clip(grads, threshold):
+        ...     squares = sum((grad.square().sum() for grad in grads), torch.zeros(()))
+        ...     torch.distributed.all_reduce(squares)
+        ...     return [grad * (threshold / squares.sqrt()).clamp(max=1) for grad in grads]
+        >>> sharded(clipping_function(clip, framework=TORCH), "pipeline").name
+        'clip:sharded-pipeline'
     """
     entries: dict[str, Any] = {"build": lambda build: partial(OnEveryRank, layout, build)}
     if layout != "ddp":
@@ -47,7 +66,7 @@ def sharded(subject: Subject, layout: str, effort: float = 0.3) -> Any:
 
 
 def _require_portable(entry: Any) -> None:
-    """Ranks find a function by its name. The module may still be loading, so only the name is looked at."""
+    """Refuse a lambda or a nested function, which a rank cannot import. Its module may still be loading."""
     for part in (entry.func, *entry.args) if isinstance(entry, partial) else (entry,):
         if isinstance(part, partial):
             _require_portable(part)
@@ -62,6 +81,7 @@ def on_the_host(leaves: list[Tensor]) -> list[Tensor]:
 def clip_share(
     layout: str, clip: Callable[..., Clipped], config: ClipConfig, grads: list[Tensor], weights: list[Tensor], mode: str
 ) -> Any:
+    """On a rank: take this rank's shard of the gradients, clip it, and return the result on the CPU."""
     if layout == "fsdp2" and config.placements:
         model = under(layout, weights)
         model(my_share("local", (), grads)).backward()
@@ -77,6 +97,7 @@ def clip_share(
 def clip_on_ranks(
     layout: str, clip: Callable[..., Clipped], config: ClipConfig, grads: list[Tensor], weights: list[Tensor], mode: str
 ) -> Clipped:
+    """In the worker: run `clip_share` on every rank, and join the shards into whole leaves."""
     job = partial(clip_share, layout, clip, config, on_the_host(grads), on_the_host(weights), mode)
     shares, norms = zip(*on_ranks(grads[0].device, job, [()] * (rank_count() if config.placements else 1)), strict=True)
     norm = norms[config.rank]
@@ -86,11 +107,13 @@ def clip_on_ranks(
 
 
 def build_share(layout: str, build: Callable[..., Any], config: ScalerConfig, weights: list[Tensor], mode: str) -> None:
+    """On a rank: build the scaler from this rank's shard of the weights."""
     given = under(layout, weights) if layout in ("ddp", "fsdp2") else my_share(layout, config.placements, weights)
     SCALER[:] = [build(config, given, mode)]
 
 
 def step_share(layout: str, config: ScalerConfig, grads: list[Tensor]) -> Any:
+    """On a rank: step the scaler with this rank's shard of the gradients, and return the result on the CPU."""
     stepped = SCALER[0].step(
         my_stretch(grads) if layout in ("ddp", "fsdp2") else my_share(layout, config.placements, grads)
     )
@@ -99,6 +122,8 @@ def step_share(layout: str, config: ScalerConfig, grads: list[Tensor]) -> Any:
 
 
 class OnEveryRank:
+    """A `Scaler` in the worker, which runs the subject's own on every rank and joins their weights."""
+
     def __init__(self, layout: str, build: Callable[..., Any], config: ScalerConfig, weights: list[Tensor], mode: str):
         self.call = partial(on_ranks, weights[0].device, arguments=[()] * (rank_count() if config.placements else 1))
         self.call(partial(build_share, layout, build, config, on_the_host(weights), mode))
