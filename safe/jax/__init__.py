@@ -1,4 +1,4 @@
-"""Drop-ins for JAX and optax."""
+"""Drop-ins for JAX and optax. The examples assume `from stepspec.safe.jax import *`."""
 
 from stepspec.safe.jax.clipping import clip_by_global_norm, clip_with_norm
 from stepspec.safe.jax.loss_scale import LossScaleState, unscale, with_loss_scale

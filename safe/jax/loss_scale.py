@@ -12,7 +12,20 @@ from stepspec.safe.shared.operations import Tensor
 
 
 class LossScaleState(NamedTuple):
-    """Multiply the loss by `scale` before differentiating it. `skipped` concerns the last update."""
+    """The state of `with_loss_scale`.
+
+    Args:
+        scale: The loss scale, a float32 scalar. Multiply the loss by it before differentiating.
+        finite_steps: The finite steps in a row, counted towards `growth_interval`.
+        skipped: Whether the last update was skipped.
+        inner_state: The state of the wrapped optimizer.
+
+    Example:
+        >>> import jax.numpy as jnp, optax
+        >>> state = with_loss_scale(optax.sgd(1.0)).init(jnp.zeros(2))
+        >>> float(state.scale), bool(state.skipped)
+        (65536.0, False)
+    """
 
     scale: Tensor
     finite_steps: Tensor
@@ -21,7 +34,22 @@ class LossScaleState(NamedTuple):
 
 
 def unscale(grads: Tree, scale: Tensor, *, axis_name: AxisName = None) -> tuple[Tree, Tensor]:
-    """The true gradients in float32 or wider, and whether all are finite: on every device of `axis_name`, if given."""
+    """Divide gradients by the loss scale, and check them for overflow. `with_loss_scale` does this for you.
+
+    Args:
+        grads: A pytree of gradients of the scaled loss.
+        scale: The scale that the loss was multiplied by.
+        axis_name: Inside `shard_map` or `pmap`, an axis on all of whose devices the gradients must be finite.
+
+    Returns:
+        The unscaled pytree, in float32 or wider; and a boolean scalar that is true if every element is finite.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> grads, finite = unscale(jnp.float16([512]), 1024.0)
+        >>> grads.tolist(), bool(finite)
+        ([0.5], True)
+    """
     unscaled: tuple[Tree, Tensor] = jax.jit(_unscale, static_argnums=2)(grads, scale, axis_name)
     return unscaled
 
@@ -35,7 +63,7 @@ def _unscale(grads: Tree, scale: Tensor, axis_name: AxisName) -> tuple[Tree, Ten
 
     grads = jax.tree_util.tree_map(unscaled, grads)
     leaves = jax.tree_util.tree_leaves(grads)
-    # Zero times a NaN or an infinity is NaN, and a sum is several times as fast as isfinite and all.
+    # The sum of `leaf * 0` is NaN if any element is not finite, and is several times as fast as `isfinite().all()`.
     zeros = jnp.array([jnp.sum(leaf * 0) for leaf in in_few_parts(leaves, working_dtype(leaves))], jnp.float32)
     return grads, sum_across(jnp.sum(zeros), axis_name) == 0
 
@@ -51,10 +79,36 @@ def with_loss_scale(
     max_scale: float | None = None,
     axis_name: AxisName = None,
 ) -> Any:
-    """A transformation that unscales gradients for `inner`, or skips it, and then adjusts the scale.
+    """Wrap an optax optimizer in dynamic loss scaling, with a floor and a ceiling.
 
-    A skipped step gives zero updates and leaves `inner`'s state as it was. Put clipping and `optax.MultiSteps` inside.
-    The scale stays from `min_scale` to `max_scale`: by default 1 and 2**24.
+    Give `update` the gradients of `loss * state.scale`. It unscales them for `inner`, and then adjusts the scale. If
+    one is not finite, the updates are zero and the state of `inner` does not change.
+
+    Args:
+        inner: The optimizer. Put clipping and `optax.MultiSteps` inside it, where the gradients are unscaled.
+        initial_scale: The scale of the first step.
+        growth_interval: The number of finite steps in a row after which the scale grows.
+        growth_factor: What the scale is multiplied by when it grows; above 1.
+        backoff_factor: What it is multiplied by after an overflow; between 0 and 1.
+        min_scale: The floor. By default 1, or `initial_scale` if that is lower.
+        max_scale: The ceiling. By default 2**24, or `initial_scale` if that is higher. No scale exceeds 2**126.
+        axis_name: Inside `shard_map` or `pmap`, an axis along which an overflow on one device skips the step on all.
+
+    Returns:
+        An `optax.GradientTransformationExtraArgs` whose state is a `LossScaleState`.
+
+    Raises:
+        ValueError: An argument is out of range, or `initial_scale` is outside the limits.
+
+    Example:
+        >>> import jax.numpy as jnp, optax
+        >>> optimizer = with_loss_scale(optax.sgd(1.0), initial_scale=8.0)
+        >>> state = optimizer.init(jnp.zeros(1))
+        >>> for gradient in (jnp.inf, 0.5):
+        ...     updates, state = optimizer.update(jnp.array([gradient]) * state.scale, state)
+        ...     print(updates, state.scale, state.skipped)
+        [0.] 4.0 True
+        [-0.5] 4.0 False
     """
     require_factors(growth_factor, backoff_factor)
     require_count("growth_interval", growth_interval, 1)
@@ -62,7 +116,7 @@ def with_loss_scale(
     inner = optax.with_extra_args_support(inner)
 
     def init(params: Tree) -> LossScaleState:
-        # `inner` is given float32 gradients, so state of a narrower dtype would not stay so.
+        # `inner` gets float32 gradients. Start its state in float32 too, or the first update would change its dtype.
         wide = jax.tree_util.tree_map(lambda leaf: jnp.asarray(leaf, working_dtype([leaf])), params)
         return LossScaleState(jnp.float32(initial_scale), jnp.int32(0), jnp.bool_(False), inner.init(wide))
 

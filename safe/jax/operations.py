@@ -1,4 +1,4 @@
-"""JAX's spelling of the shared operations, and sums over a pytree."""
+"""The shared operations in JAX, and sums over a pytree."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
@@ -12,7 +12,7 @@ Tree: TypeAlias = Any
 # The name of an axis of `shard_map`, `pmap` or `vmap`, or a tuple of them.
 AxisName: TypeAlias = Hashable | None
 
-_SHORT = 4096
+_MAX_CONCATENATED_SIZE = 4096
 
 OPS = Operations(jnp.where, jnp.clip, jnp.isfinite, jnp.sqrt, jnp.sin)
 
@@ -28,10 +28,12 @@ def sum_across(value: Tree, axis_name: AxisName) -> Tree:
 
 
 def in_few_parts(leaves: Sequence[Tensor], dtype: Any) -> list[Tensor]:
-    """The same elements with the short leaves joined, since a reduction of their own costs more than the copy."""
+    """Return the leaves in `dtype`, with the small ones concatenated: one copy is cheaper than a reduction each."""
     parts = [jnp.asarray(leaf, dtype) for leaf in leaves]
-    short = [part.ravel() for part in parts if part.size and _can_join(part)]
-    return [part for part in parts if part.size and not _can_join(part)] + ([jnp.concatenate(short)] if short else [])
+    short = [part.ravel() for part in parts if part.size and _can_concatenate(part)]
+    return [part for part in parts if part.size and not _can_concatenate(part)] + (
+        [jnp.concatenate(short)] if short else []
+    )
 
 
 def sum_of_squares(leaves: Sequence[Tensor], dtype: Any) -> Tensor:
@@ -39,7 +41,7 @@ def sum_of_squares(leaves: Sequence[Tensor], dtype: Any) -> Tensor:
 
 
 def tracked_axes(axis_name: AxisName) -> frozenset[Hashable]:
-    """Those of `axis_name` along which `shard_map` records what varies. Elsewhere there are none."""
+    """Return the axes in `axis_name` for which `shard_map` tracks whether a value varies. Outside it there are none."""
     try:
         return frozenset() if axis_name is None else _varying(jax.lax.axis_index(axis_name))
     except NameError:
@@ -47,10 +49,11 @@ def tracked_axes(axis_name: AxisName) -> frozenset[Hashable]:
 
 
 def require_varying(tree: Tree, axis_name: AxisName, advice: str) -> None:
+    """Raise `ValueError`, ending with `advice`, if `shard_map` knows that a leaf is replicated along `axis_name`."""
     axes = tracked_axes(axis_name)
     if axes and not all(axes <= _varying(leaf) for leaf in jax.tree_util.tree_leaves(tree)):
         raise ValueError(
-            f"a gradient is the same all along {axis_name!r}, and would count once for each device; {advice}"
+            f"a gradient is replicated along the axis {axis_name!r}, so each device would count it again; {advice}"
         )
 
 
@@ -60,9 +63,9 @@ def _varying(value: Tensor) -> frozenset[Hashable]:
     return frozenset(getattr(kind, "vma", ()) if manual is None else manual.varying)
 
 
-def _can_join(leaf: Tensor) -> bool:
-    """On a mesh with explicit axes, a sharded leaf can be neither flattened nor joined to another."""
-    # Releases that cannot say also spread a joined array's sharding to leaves that it does not divide.
-    if leaf.size > _SHORT or not hasattr(jax, "typeof"):
+def _can_concatenate(leaf: Tensor) -> bool:
+    """Whether a leaf is small and unsharded. Under explicit mesh axes, a sharded one cannot be flattened or joined."""
+    # Releases without jax.typeof also propagate a concatenation's sharding to leaves that it does not divide evenly.
+    if leaf.size > _MAX_CONCATENATED_SIZE or not hasattr(jax, "typeof"):
         return False
     return not any(getattr(getattr(jax.typeof(leaf), "sharding", None), "spec", ()))

@@ -20,9 +20,31 @@ def warmup_decay(
     shape: Shape = "cosine",
     power: float = 1.0,
 ) -> Callable[[Tensor], Tensor]:
-    """The rate, in float32, as a function of the number of earlier updates.
+    """Return an optax schedule: a linear warmup, a stable phase, and a decay. Any phase may be empty.
 
-    `decay_steps` does not include the other phases, and any phase may be empty. The rate then stays at `end`.
+    With `x` the fraction of the decay that is done, the rate is `end + (peak - end) * f(x)**power`. It then stays at
+    `end`.
+
+    Args:
+        peak: The rate at the end of the warmup. With 0, the rate is 0 from then on, whatever `end` is.
+        warmup_steps: The number of steps from `start` to `peak`.
+        decay_steps: The number of steps from `peak` to `end`. Unlike optax's, it does not include the warmup.
+        stable_steps: The number of steps at `peak` before the decay.
+        start: The rate at step 0, if there is a warmup.
+        end: The final rate.
+        shape: `f`: "cosine" is `(1 + cos(pi * x)) / 2`, "linear" is `1 - x`, and "one-minus-sqrt" is `1 - sqrt(x)`.
+        power: The exponent of `f`; above 0.
+
+    Returns:
+        A function from the number of earlier updates to the rate, in float32.
+
+    Raises:
+        ValueError: An argument is negative or not finite, the shape is unknown, or the steps add up to 2**31 or more.
+
+    Example:
+        >>> schedule = warmup_decay(1.0, warmup_steps=2, decay_steps=4, shape="linear")
+        >>> [float(schedule(step)) for step in range(8)]
+        [0.0, 0.5, 1.0, 0.75, 0.5, 0.25, 0.0, 0.0]
     """
     curve = Curve(peak, warmup_steps, decay_steps, stable_steps, start, end, shape, power)
     return lambda step: curve.rate(OPS, lambda count: count.astype(jnp.float32), jnp.asarray(step, jnp.int32))

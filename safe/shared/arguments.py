@@ -1,4 +1,4 @@
-"""Refuses bad arguments when a drop-in is built, and not some hours into a run."""
+"""Argument checks, so that a bad argument fails when a drop-in is built and not hours into a run."""
 
 import math
 
@@ -17,7 +17,7 @@ def require_count(name: str, value: float, least: int) -> None:
 
 
 def require_threshold(name: str, value: float) -> None:
-    require(value >= 0, name, value, "zero or more; infinity switches clipping off")
+    require(value >= 0, name, value, "zero or more (infinity switches clipping off)")
 
 
 def require_decay(decay: float) -> None:
@@ -30,7 +30,10 @@ def require_factors(growth_factor: float, backoff_factor: float) -> None:
 
 
 def scale_limits(initial: float, min_scale: float | None, max_scale: float | None) -> tuple[float, float, float]:
-    """The first scale, the floor and the ceiling. The defaults, 1 and 2**24, widen to take in the first scale."""
+    """Return the initial scale, the floor and the ceiling, each at most 2**126.
+
+    The floor defaults to 1 and the ceiling to 2**24, or to the initial scale if that is outside them.
+    """
     require(1 / LARGEST_SCALE <= initial < math.inf, "the initial scale", initial, "finite and at least 2**-126")
     floor = min(1.0, initial) if min_scale is None else min_scale
     ceiling = max(DEFAULT_MAX_SCALE, initial) if max_scale is None else max_scale

@@ -13,7 +13,7 @@ Shape: TypeAlias = Literal["cosine", "linear", "one-minus-sqrt"]
 
 @dataclass(frozen=True)
 class Curve:
-    """From `start` to `peak` in a line, then `stable_steps` there, then along `shape` ** `power` to `end`."""
+    """A linear warmup from `start` to `peak`, `stable_steps` at the peak, then a decay of `shape**power` to `end`."""
 
     peak: float
     warmup_steps: int
@@ -36,19 +36,19 @@ class Curve:
         require(0 < self.power < math.inf, "power", self.power, "positive and finite")
 
     def rate(self, ops: Operations, real: Callable[[Tensor], Tensor], step: Tensor) -> Tensor:
-        """The rate after `step` updates. Phases are found in integers, which `real` then turns into floats."""
+        """Return the rate after `step` updates. Steps stay integers, which are exact, until `real` casts them."""
         warmed = real(ops.clip(step, 0, self.warmup_steps)) / max(self.warmup_steps, 1)
         rising = self.start + (self.peak - self.start) * warmed
 
         decay_starts, length = self.warmup_steps + self.stable_steps, max(self.decay_steps, 1)
         done = ops.clip(step - decay_starts, 0, self.decay_steps)
-        # Each form falls to exactly zero and never below it, so no power of it is NaN.
+        # `left` is written so that it ends at exactly zero. If rounding made it negative, `left**power` would be NaN.
         left = real(self.decay_steps - done) / length
         if self.shape == "cosine":
             left = ops.sin(math.pi / 2 * left) ** 2
         elif self.shape == "one-minus-sqrt":
             left = left / (1 + ops.sqrt(real(done) / length))
-        # A zero peak freezes the weights, whatever the end.
+        # A zero peak means frozen weights, so the rate must not rise towards `end`.
         end = self.end if self.peak else 0.0
         falling = end + (self.peak - end) * (left if self.power == 1 else left**self.power)
         return ops.where(step < self.warmup_steps, rising, ops.where(step < decay_starts, float(self.peak), falling))

@@ -11,10 +11,17 @@ _OK, _INSUFFICIENT, _UNRESOLVED, _DEGENERATE, _NONFINITE = range(len(STATUSES))
 
 
 class NoiseReading(NamedTuple):
-    """Scalars on the device. `scale` is `noise / signal`, in examples, and NaN unless the status is "ok".
+    """What a `NoiseScaleMeter` reports after a window. Each field is a scalar tensor on the device.
 
-    `signal` estimates the true gradient's squared norm and `noise` the trace of the per-example covariance. Both are
-    smoothed, and NaN until some window has given an estimate.
+    Args:
+        scale: The gradient noise scale, `noise / signal`, in examples. NaN unless the status is "ok".
+        signal: The smoothed estimate of the true gradient's squared norm. NaN until a window has given an estimate.
+        noise: The smoothed estimate of the trace of the per-example covariance. NaN until then too.
+        code: The status as an integer, for compiled code. 0 is "ok", and the rest follow in the order under `status`.
+
+    Example:
+        >>> NoiseReading(scale=2.0, signal=2.0, noise=4.0, code=0).status
+        'ok'
     """
 
     scale: Tensor
@@ -24,12 +31,16 @@ class NoiseReading(NamedTuple):
 
     @property
     def status(self) -> Status:
-        """The name of `code`. Reading it waits for the device, so do that outside compiled code."""
+        """The name of `code`. Reading it synchronises with the device, so do that outside compiled code.
+
+        It is "ok"; "insufficient" for fewer than two micro-batches; "unresolved" if the signal is lost in the noise;
+        "degenerate" if both are zero; or "nonfinite" if the window held a NaN or an infinity.
+        """
         return STATUSES[int(self.code)]
 
 
 class Tally(NamedTuple):
-    """Over a window's groups: the sum of each one's size times its squared norm, the sum of sizes, and their number."""
+    """Running sums over a window's micro-batches: of `size * norm(gradient)**2`, of `size`, and of 1."""
 
     squares: Tensor
     examples: Tensor
@@ -37,7 +48,7 @@ class Tally(NamedTuple):
 
 
 class Averages(NamedTuple):
-    """The smoothed terms, and the total weight of the windows in them."""
+    """The moving averages of the signal and the noise, and the total weight of their windows, for bias correction."""
 
     signal: Tensor
     noise: Tensor
@@ -47,17 +58,17 @@ class Averages(NamedTuple):
 def conclude(
     ops: Operations, tally: Tally, squared_mean: Tensor, loss_scale: Tensor, averages: Averages, decay: float
 ) -> tuple[Averages, NoiseReading]:
-    """Fold a window into the averages. One without an estimate leaves them as they were."""
+    """Return the averages updated with one window, and the reading. A window with no estimate changes no average."""
     squares, squared_mean = (term / loss_scale / loss_scale for term in (tally.squares, squared_mean))
     finite, enough = ops.isfinite(squares) & ops.isfinite(squared_mean), tally.groups > 1
-    # The scatter is a sum of squares, so only rounding can make it negative. The signal is never clamped.
+    # The noise is a variance, so only rounding can make it negative. Clamping the signal would bias its average.
     noise = ops.clip(squares - tally.examples * squared_mean, 0.0, math.inf) / (tally.groups - 1)
     signal = squared_mean - noise / tally.examples
 
     weight = decay * averages.weight + (1 - decay)
     old, new = decay * averages.weight / weight, (1 - decay) / weight
-    folded = old * averages.signal + new * signal, old * averages.noise + new * noise, weight
-    averages = Averages(*(ops.where(finite & enough, *pair) for pair in zip(folded, averages, strict=True)))
+    updated = old * averages.signal + new * signal, old * averages.noise + new * noise, weight
+    averages = Averages(*(ops.where(finite & enough, *pair) for pair in zip(updated, averages, strict=True)))
 
     code = ops.where(averages.signal > 0, _OK, ops.where(averages.noise > 0, _UNRESOLVED, _DEGENERATE))
     code = ops.where(finite, ops.where(enough, code, _INSUFFICIENT), _NONFINITE)

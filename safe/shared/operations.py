@@ -1,4 +1,4 @@
-"""The few operations that the frameworks spell differently."""
+"""The few operations whose names differ between the frameworks."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
@@ -7,7 +7,7 @@ Tensor: TypeAlias = Any
 
 
 class Operations(NamedTuple):
-    """Each takes Python numbers beside tensors, as NumPy's function of that name does."""
+    """One framework's functions. Like NumPy's of the same names, each accepts Python numbers as well as tensors."""
 
     where: Callable[[Tensor, Any, Any], Tensor]
     clip: Callable[[Tensor, Any, Any], Tensor]

@@ -1,4 +1,4 @@
-"""Drop-ins for TensorFlow, and for Keras 3 on it."""
+"""Drop-ins for TensorFlow, and for Keras 3 on it. The examples assume `from stepspec.safe.tensorflow import *`."""
 
 from stepspec.safe.shared.noise import NoiseReading
 from stepspec.safe.tensorflow.clipping import SafeClipping, clip_by_global_norm

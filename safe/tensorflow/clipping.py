@@ -23,10 +23,28 @@ from stepspec.safe.tensorflow.operations import (
 
 
 def clip_by_global_norm(t_list: Iterable[Tensor], clip_norm: float | Tensor) -> tuple[list[Tensor], Tensor]:
-    """The gradients times `min(1, clip_norm / norm)`, each in its own dtype, and the norm in float32 or wider.
+    """Multiply gradients by `min(1, clip_norm / norm)`, with one 2-norm over all of them.
 
-    A gradient may be None, or `IndexedSlices`, whose repeated indices are added up. A NaN or infinity makes every
-    gradient NaN, and so does a negative `clip_norm` that is a tensor.
+    It replaces `tf.clip_by_global_norm`, and its norm neither overflows nor underflows. A NaN or an infinity anywhere
+    makes every gradient NaN.
+
+    Args:
+        t_list: The gradients. Each is a tensor, None, or `tf.IndexedSlices`, whose repeated indices are added up.
+        clip_norm: The largest norm to let through; infinity turns clipping off. A tensor is not validated, and a
+            negative one makes every gradient NaN.
+
+    Returns:
+        A list of the clipped gradients, each in its own dtype; and the norm before clipping, in float32 or wider.
+
+    Raises:
+        ValueError: `clip_norm` is a negative number or NaN.
+        TypeError: A gradient is complex.
+
+    Example:
+        >>> import tensorflow as tf
+        >>> grads, norm = clip_by_global_norm([tf.constant([300, 400], tf.float16)], 5.0)  # float16 squares overflow
+        >>> grads[0].numpy().tolist(), float(norm)
+        ([3.0, 4.0], 500.0)
     """
     if isinstance(clip_norm, Real):
         require_threshold("clip_norm", float(clip_norm))
@@ -38,14 +56,14 @@ def clip_by_global_norm(t_list: Iterable[Tensor], clip_norm: float | Tensor) -> 
     tiny = float(np.finfo(dtype.as_numpy_dtype).tiny)
 
     total = sum_of_squares(leaves, dtype)
-    trusted = (total >= LEAST_TRUSTED_SUM) & tf.math.is_finite(total)
-    # Two more passes, for the rare gradient whose squares leave the range. In one branch, XLA would copy the search
-    # for the unit into every leaf's sum, and take minutes to compile.
-    unit = tf.cond(trusted, lambda: tf.sqrt(total), lambda: OPS.clip(_largest(leaves, dtype), tiny, 1 / tiny))
-    norm = Norm(unit, tf.cond(trusted, lambda: tf.ones_like(total), lambda: _norm_in(unit, leaves)))
+    in_range = (total >= LEAST_TRUSTED_SUM) & tf.math.is_finite(total)
+    # If the squares overflowed or underflowed, take the norm again, scaled by the largest element. Keep the two conds
+    # apart: in a single branch, XLA copies the maximum into every leaf's sum, and takes minutes to compile.
+    unit = tf.cond(in_range, lambda: tf.sqrt(total), lambda: OPS.clip(_max_abs(leaves, dtype), tiny, 1 / tiny))
+    norm = Norm(unit, tf.cond(in_range, lambda: tf.ones_like(total), lambda: _scaled_norm(unit, leaves)))
     first, second = clipping_factors(OPS, norm, threshold, tiny)
     factor = first * second
-    # Outside XLA each product is a pass of its own, so the second is made only where it is needed.
+    # Without XLA each multiplication is a pass over memory, so use two only if the single factor underflows.
     scaled = tf.cond(
         factor < tiny,
         # The minimum keeps the graph optimizer from multiplying the two factors first.
@@ -65,9 +83,27 @@ def clip_by_global_norm(t_list: Iterable[Tensor], clip_norm: float | Tensor) -> 
 
 
 class SafeClipping:
-    """Makes a Keras optimizer's `global_clipnorm` safe: `class AdamW(SafeClipping, keras.optimizers.AdamW): ...`.
+    """A mixin that makes a Keras optimizer's `global_clipnorm` use this package's `clip_by_global_norm`.
 
-    Under a distribution strategy it clips the sum over the replicas, and not each replica's share.
+    List it before the optimizer in the base classes. Under a distribution strategy it clips the sum of the replicas'
+    gradients, not each replica's own. `clipnorm` and `clipvalue` stay as they are in Keras.
+
+    Args:
+        *args: Passed to the optimizer.
+        **kwargs: Passed to the optimizer. A `global_clipnorm` of None or 0 turns clipping off, as in Keras.
+
+    Raises:
+        ValueError: `global_clipnorm` is negative.
+        RuntimeError: Keras's backend is not TensorFlow.
+
+    Example:
+        >>> import keras, tensorflow as tf
+        >>> class SGD(SafeClipping, keras.optimizers.SGD):
+        ...     pass
+        >>> weight = keras.Variable([0.0, 0.0])
+        >>> SGD(1.0, global_clipnorm=5.0).apply([tf.constant([3e30, 4e30])], [weight])  # the squares overflow float32
+        >>> weight.numpy().round(3).tolist()
+        [-3.0, -4.0]
     """
 
     global_clipnorm: float | None
@@ -87,11 +123,11 @@ class SafeClipping:
         return grads_and_vars if self.global_clipnorm else super()._all_reduce_sum_gradients(grads_and_vars)  # type: ignore[misc]
 
 
-def _largest(leaves: list[Tensor], dtype: Any) -> Tensor:
+def _max_abs(leaves: list[Tensor], dtype: Any) -> Tensor:
     return tf.reduce_max(
         tf.stack([tf.zeros((), dtype), *(cast(tf.reduce_max(tf.abs(leaf)), dtype) for leaf in leaves)])
     )
 
 
-def _norm_in(unit: Tensor, leaves: list[Tensor]) -> Tensor:
+def _scaled_norm(unit: Tensor, leaves: list[Tensor]) -> Tensor:
     return tf.sqrt(sum_of_squares([cast(leaf, unit.dtype) / unit for leaf in leaves], unit.dtype))

@@ -20,25 +20,53 @@ from stepspec.safe.tensorflow.operations import (
 
 
 class NoiseScaleMeter(tf.Module):  # type: ignore[misc]
-    """`add` each micro-batch's mean gradient, then `finish` the window and apply the gradient that it returns.
+    """Accumulates gradients, and estimates the gradient noise scale from how they differ between micro-batches.
 
-    `decay` is the share of the smoothed terms that each window keeps. Built in a strategy's scope and called in its
-    replicas, it measures and averages the micro-batches of all. It holds one copy of the gradient, in float32 or
-    wider, and `tf.train.Checkpoint` saves it.
+    Call `add` for each micro-batch of an update (a window), then `finish`, and apply the gradients that it returns.
+    Under a distribution strategy, build it in the scope and call it in the replicas: it then averages over them. It
+    holds one copy of the gradient, in float32 or wider, and `tf.train.Checkpoint` saves it. McCandlish et al., "An
+    empirical model of large-batch training", 2018.
+
+    Args:
+        variables: The trainable variables, in the order of the gradients.
+        decay: The decay of the moving averages of the signal and the noise; below 1. With 0, each window stands alone.
+        name: The name of the `tf.Module`.
+
+    Example:
+        >>> import tensorflow as tf
+        >>> meter = NoiseScaleMeter([tf.Variable([0.0])], decay=0.0)
+        >>> for gradient in (1.0, 2.0):
+        ...     meter.add([tf.constant([gradient])], size=8)
+        >>> grads, reading = meter.finish()
+        >>> grads[0].numpy().tolist(), reading.status, float(reading.scale)
+        ([1.5], 'ok', 2.0)
     """
 
     def __init__(self, variables: Iterable[Any], decay: float = 0.99, name: str | None = None):
         require_decay(decay)
         super().__init__(name)
         variables, self._decay = list(variables), decay
-        self._sums = [_local(each.shape, working_dtype([each]), tf.VariableAggregation.SUM) for each in variables]
-        # The variables that every micro-batch so far has left out. Zeros in place of None would let them decay.
+        self._sums = [
+            _per_replica_variable(each.shape, working_dtype([each]), tf.VariableAggregation.SUM) for each in variables
+        ]
+        # The variables that have never had a gradient. They get None, since zeros would trigger weight decay.
         self._unused: frozenset[int] | None = None
-        self._tally = _local((3,), working_dtype(variables), tf.VariableAggregation.SUM)
-        self._averages = _local((3,), working_dtype(variables), tf.VariableAggregation.ONLY_FIRST_REPLICA)
+        self._tally = _per_replica_variable((3,), working_dtype(variables), tf.VariableAggregation.SUM)
+        self._averages = _per_replica_variable(
+            (3,), working_dtype(variables), tf.VariableAggregation.ONLY_FIRST_REPLICA
+        )
 
     def add(self, grads: Sequence[Tensor], size: int | Tensor = 1) -> None:
-        """Add the gradients of `size` examples. Those of no examples are dropped, even if they are NaN."""
+        """Add one micro-batch to the window.
+
+        Args:
+            grads: The gradient of its mean loss, not divided by the number of micro-batches. It has a tensor,
+                `tf.IndexedSlices` or None for each variable.
+            size: Its number of examples. With 0, the gradients are ignored, even if they are NaN.
+
+        Raises:
+            ValueError: There is not one gradient for each variable, or `size` is a negative int.
+        """
         require(len(grads) == len(self._sums), "the number of gradients", len(grads), str(len(self._sums)))
         if isinstance(size, int):
             require_count("size", size, 0)
@@ -51,7 +79,7 @@ class NoiseScaleMeter(tf.Module):  # type: ignore[misc]
             self._tally.assign_add(tf.stack([weight * square, weight, tf.ones_like(weight)]))
             for total, grad in zip(self._sums, grads, strict=True):
                 if grad is not None:
-                    _add_times(total, cast(weight, total.dtype), cast(tf.convert_to_tensor(grad), total.dtype))
+                    _add_scaled(total, cast(weight, total.dtype), cast(tf.convert_to_tensor(grad), total.dtype))
 
         if not isinstance(size, int):
             tf.cond(weight > 0, accumulate, lambda: None)
@@ -59,10 +87,14 @@ class NoiseScaleMeter(tf.Module):  # type: ignore[misc]
             accumulate()
 
     def finish(self, loss_scale: float | Tensor = 1.0) -> tuple[list[Tensor], NoiseReading]:
-        """The window's mean gradient, still scaled by `loss_scale`, and the reading. A new window starts.
+        """End the window. One that overflowed, or had fewer than two micro-batches, changes no later reading.
 
-        Each replica gets an equal share of that gradient, since a Keras optimizer adds the replicas' up.
-        It is dense, and None for a variable that has never had one.
+        Args:
+            loss_scale: The scale that the losses were multiplied by.
+
+        Returns:
+            The size-weighted mean gradient, and the `NoiseReading`. The gradient is dense, still scaled, and None for
+            a variable that has never had one. It is divided by the number of replicas, since Keras sums over them.
         """
         tally, *sums = sum_over_replicas([tf.convert_to_tensor(each) for each in (self._tally, *self._sums)])
         tally = Tally(*tf.unstack(tally))
@@ -84,13 +116,13 @@ class NoiseScaleMeter(tf.Module):  # type: ignore[misc]
         return [None if index in (self._unused or ()) else share for index, share in enumerate(shares)], reading
 
 
-def _local(shape: Any, dtype: Any, aggregation: Any) -> Any:
-    """A variable of which each replica has its own."""
+def _per_replica_variable(shape: Any, dtype: Any, aggregation: Any) -> Any:
+    """Return a variable of zeros that is not synchronised between replicas."""
     return tf.Variable(
         tf.zeros(shape, dtype), False, synchronization=tf.VariableSynchronization.ON_READ, aggregation=aggregation
     )
 
 
-def _add_times(total: Any, weight: Tensor, grad: Tensor) -> None:
-    # A step of gradient descent is the one kernel that multiplies and adds in place, in one pass.
+def _add_scaled(total: Any, weight: Tensor, grad: Tensor) -> None:
+    # `total += weight * grad`. The SGD kernel is the only one that does so in place and in one pass.
     tf.raw_ops.ResourceApplyGradientDescent(var=total.handle, alpha=-weight, delta=grad)

@@ -1,4 +1,4 @@
-"""TensorFlow's spelling of the shared operations, and sums over a list of gradients."""
+"""The shared operations in TensorFlow, and sums over a list of gradients."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from stepspec.safe.shared.operations import Operations, Tensor
 
 
 def _where(condition: Tensor, yes: Any, no: Any) -> Tensor:
-    """In a graph, a Python number that comes first would set the dtype."""
+    """`tf.where` in the dtype of `no`. In a graph, a Python number as `yes` would otherwise set the dtype."""
     return tf.where(condition, tf.convert_to_tensor(yes, no.dtype) if tf.is_tensor(no) else yes, no)
 
 
@@ -25,7 +25,7 @@ def require_tensorflow_backend(name: str) -> None:
 
 
 def summed(grad: Tensor) -> Tensor:
-    """A tensor, or slices in which no index repeats."""
+    """Return a gradient as a tensor, or as `IndexedSlices` with the repeated indices added up. None stays None."""
     if not isinstance(grad, tf.IndexedSlices):
         return None if grad is None else tf.convert_to_tensor(grad)
     rows, places = tf.unique(grad.indices)
@@ -45,7 +45,7 @@ def working_dtype(leaves: Sequence[Tensor]) -> Any:
 
 
 def cast(leaf: Tensor, dtype: Any) -> Tensor:
-    """`tf.cast` takes microseconds even when it has nothing to do."""
+    """`tf.cast`, skipped if the dtype already matches, since even then it takes microseconds."""
     return leaf if leaf.dtype == dtype else tf.cast(leaf, dtype)
 
 

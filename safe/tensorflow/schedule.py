@@ -12,9 +12,29 @@ from stepspec.safe.tensorflow.operations import OPS, require_tensorflow_backend
 
 
 class WarmupDecay(keras.optimizers.schedules.LearningRateSchedule):  # type: ignore[misc]
-    """The rate, in float32, as a function of the number of earlier updates.
+    """A Keras learning-rate schedule: a linear warmup, a stable phase, and a decay. Any phase may be empty.
 
-    `decay_steps` does not include the other phases, and any phase may be empty. The rate then stays at `end`.
+    With `x` the fraction of the decay that is done, the rate is `end + (peak - end) * f(x)**power`. It then stays at
+    `end`.
+
+    Args:
+        peak: The rate at the end of the warmup. With 0, the rate is 0 from then on, whatever `end` is.
+        warmup_steps: The number of steps from `start` to `peak`.
+        decay_steps: The number of steps from `peak` to `end`, not counting the other phases.
+        stable_steps: The number of steps at `peak` before the decay.
+        start: The rate at step 0, if there is a warmup.
+        end: The final rate.
+        shape: `f`: "cosine" is `(1 + cos(pi * x)) / 2`, "linear" is `1 - x`, and "one-minus-sqrt" is `1 - sqrt(x)`.
+        power: The exponent of `f`; above 0.
+
+    Raises:
+        ValueError: An argument is negative or not finite, the shape is unknown, or the steps add up to 2**31 or more.
+        RuntimeError: Keras's backend is not TensorFlow.
+
+    Example:
+        >>> schedule = WarmupDecay(1.0, warmup_steps=2, decay_steps=4, shape="linear")
+        >>> [float(schedule(step)) for step in range(8)]
+        [0.0, 0.5, 1.0, 0.75, 0.5, 0.25, 0.0, 0.0]
     """
 
     def __init__(
@@ -33,9 +53,15 @@ class WarmupDecay(keras.optimizers.schedules.LearningRateSchedule):  # type: ign
         self._curve = Curve(peak, warmup_steps, decay_steps, stable_steps, start, end, shape, power)
 
     def __call__(self, step: Tensor) -> Tensor:
+        """Return the rate, in float32.
+
+        Args:
+            step: The number of earlier updates.
+        """
         return self._curve.rate(OPS, lambda count: tf.cast(count, tf.float32), tf.cast(step, tf.int64))
 
     def get_config(self) -> dict[str, Any]:
+        """Return the arguments that Keras saves with a model."""
         return asdict(self._curve)
 
 

@@ -1,4 +1,4 @@
-"""Drop-ins for PyTorch 2.4 and later."""
+"""Drop-ins for PyTorch 2.4 and later. The examples assume `from stepspec.safe.torch import *`."""
 
 from stepspec.safe.shared.noise import NoiseReading
 from stepspec.safe.torch.clipping import clip_grad_norm_

@@ -21,11 +21,34 @@ def clip_grad_norm_(
     *,
     group: Any = None,
 ) -> Tensor:
-    """Multiply the gradients by `min(1, max_norm / norm)`, and return the norm as float32, or float64 if one is.
+    """Multiply gradients in place by `min(1, max_norm / norm)`, with one norm over all of them.
 
-    It takes the arguments of `torch.nn.utils.clip_grad_norm_`, and ignores `foreach`. Gradients may be sparse or
-    DTensors. `group` is a process group whose ranks hold different parameters, as the stages of a pipeline do.
-    A NaN or infinity makes every gradient NaN.
+    It replaces `torch.nn.utils.clip_grad_norm_`, and its norm neither overflows nor underflows. Gradients may be sparse
+    or DTensors. A NaN or an infinity anywhere makes every gradient NaN.
+
+    Args:
+        parameters: A tensor or an iterable of them. Those whose `.grad` is None are skipped.
+        max_norm: The largest norm to let through; infinity turns clipping off.
+        norm_type: The p of the p-norm, from 1 to `math.inf`.
+        error_if_nonfinite: Whether to raise, and not clip, if a gradient holds a NaN or an infinity.
+        foreach: Ignored. It is accepted because PyTorch's function takes it.
+        group: A process group whose ranks hold different parameters, as the stages of a pipeline do. The norm is then
+            over all of them, and every rank must make the call. DDP, FSDP2 and DTensor need none.
+
+    Returns:
+        The norm before clipping, as a scalar tensor: float64 if any gradient is, and otherwise float32.
+
+    Raises:
+        ValueError: `max_norm` is negative or NaN, or `norm_type` is below 1.
+        RuntimeError: `error_if_nonfinite` is set and a gradient is not finite.
+        TypeError: A gradient is complex.
+
+    Example:
+        >>> import torch
+        >>> weight = torch.zeros(2, dtype=torch.float16, requires_grad=True)
+        >>> weight.grad = torch.tensor([48000, 64000], dtype=torch.float16)  # the norm does not fit in float16
+        >>> clip_grad_norm_(weight, 5.0).item(), weight.grad.tolist()
+        (80000.0, [3.0, 4.0])
     """
     max_norm, norm_type = float(max_norm), float(norm_type)
     require_threshold("max_norm", max_norm)
@@ -40,7 +63,7 @@ def clip_grad_norm_(
         for batch in batches:
             if batch.leaves:
                 _multiply(batch, *(factor.to(batch.device) for factor in factors))
-        # A rank with no gradients cannot know the others' dtype.
+        # A rank with no gradients cannot tell whether the others' are float64, so it keeps the wider dtype.
         wide = any(batch.dtype == torch.float64 for batch in batches) or (group is not None and not batches)
         return (norm.unit * norm.count).to(norm.count.dtype if wide else torch.float32)
 
@@ -49,10 +72,11 @@ def _multiply(batch: Batch, first: Tensor, second: Tensor) -> None:
     if may_branch(batch.device):
         factor, working = first * second, torch.promote_types(batch.dtype, torch.float32)
         for each in () if factor == 1 else (first, second) if factor < torch.finfo(working).tiny else (factor,):
-            # Backwards, since the leaves that were read last are still in the cache. A float would be rounded to half.
+            # In reverse, since the leaves that were read last are still in the cache. The factor stays a tensor,
+            # because a Python float would be rounded to the leaves' half precision.
             torch._foreach_mul_(batch.leaves[::-1], each.to(working))
         return
     for factor in (first, second) if batch.dtype.itemsize == first.dtype.itemsize else (first * second,):
         for leaf in batch.leaves:
-            # With a dimension each, the product is taken in the factor's dtype. A 0-d one would be narrowed first.
+            # `[None]` makes PyTorch multiply in the factor's dtype. A 0-d factor would be cast to the leaf's first.
             leaf[None].mul_(factor[None])

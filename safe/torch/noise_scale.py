@@ -11,24 +11,45 @@ from stepspec.safe.shared.operations import Tensor
 from stepspec.safe.torch.operations import OPS, widest
 from stepspec.safe.torch.shards import Batch, as_list, batches_of, for_collective, global_norm, gradients_of, summed
 
-_NOT_SAID: Any = object()
+_UNSET: Any = object()
 
 
 class NoiseScaleMeter:
-    """Call `add(size)` after each micro-batch's `backward()`, and `finish()` before unscaling and clipping.
+    """Accumulates gradients, and estimates the gradient noise scale from how they differ between micro-batches.
 
-    Each loss is the mean over its own micro-batch, and is not divided by their number. `decay` is the share of the
-    smoothed terms that each window keeps. With a `group` of replicas, the micro-batches of all are measured and
-    averaged together, so run each under DDP's `no_sync()`; every trainable parameter then gets a dense gradient.
-    `group=None` says that every micro-batch is averaged already, or that this rank has no replicas.
-    It holds one copy of the gradient, in float32 or wider, and only within a window.
+    Call `add` after each micro-batch's `backward()`. After the last of an update (a window), call `finish`, then
+    unscale and clip. Each loss must be the mean over its own micro-batch, not divided by the number of micro-batches.
+    During a window the meter holds one copy of the gradient, in float32 or wider. McCandlish et al., "An empirical
+    model of large-batch training", 2018.
+
+    Args:
+        parameters: A tensor or an iterable of them. Under FSDP2, take them after `fully_shard`.
+        decay: The decay of the moving averages of the signal and the noise; below 1. With 0, each window stands alone.
+        group: Required on several ranks, unless the parameters are DTensors. Pass the replicas' process group and run
+            every micro-batch under DDP's `no_sync()`: `finish` then averages over the replicas, and gives every
+            trainable parameter a dense gradient. Or pass None if every micro-batch is averaged already, or this rank
+            has no replicas.
+
+    Raises:
+        ValueError: `parameters` is empty, `decay` is out of range, or `group` is required and was not given.
+
+    Example:
+        >>> import torch
+        >>> weight = torch.zeros(1, requires_grad=True)
+        >>> meter = NoiseScaleMeter([weight], decay=0.0)
+        >>> for gradient in (1.0, 2.0):
+        ...     (weight * gradient).sum().backward()
+        ...     meter.add(size=8)
+        >>> reading = meter.finish()
+        >>> weight.grad.tolist(), reading.status, round(reading.scale.item(), 6)
+        ([1.5], 'ok', 2.0)
     """
 
-    def __init__(self, parameters: Tensor | Iterable[Tensor], decay: float = 0.99, *, group: Any = _NOT_SAID):
+    def __init__(self, parameters: Tensor | Iterable[Tensor], decay: float = 0.99, *, group: Any = _UNSET):
         require_decay(decay)
         self._parameters, self._decay, self._group = as_list(parameters), decay, group
         require(bool(self._parameters), "parameters", self._parameters, "one tensor or more")
-        if group is _NOT_SAID:
+        if group is _UNSET:
             _require_no_replicas(self._parameters)
             self._group = None
         device = self._parameters[0].device
@@ -37,7 +58,15 @@ class NoiseScaleMeter:
         self._sums: list[Tensor | None] = [None] * len(self._parameters)
 
     def add(self, size: int = 1) -> None:
-        """Take the gradients of `size` examples out of the parameters. Those of no examples are dropped."""
+        """Add the parameters' gradients to the window as one micro-batch, and set each `.grad` to None.
+
+        Args:
+            size: Its number of examples, over all ranks if it has been averaged over them. With 0, the gradients are
+                discarded.
+
+        Raises:
+            RuntimeError: `size` is above 0 and no parameter has a gradient.
+        """
         require_count("size", size, 0)
         present = [index for index, parameter in enumerate(self._parameters) if parameter.grad is not None]
         owners = [self._parameters[index] for index in present]
@@ -54,14 +83,24 @@ class NoiseScaleMeter:
             parameter.grad = None
 
     def finish(self, loss_scale: float | Tensor = 1.0) -> NoiseReading:
-        """Give the parameters the window's mean gradient, still scaled by `loss_scale`, and start a new window."""
+        """End the window, and set each `.grad` to its size-weighted mean gradient, still scaled.
+
+        Args:
+            loss_scale: The scale that the losses were multiplied by, such as `scaler.get_scale()`.
+
+        Returns:
+            The reading. A window that overflowed, or had fewer than two micro-batches, changes no later one.
+
+        Raises:
+            RuntimeError: A `backward()` was not followed by `add`.
+        """
         if any(parameter.grad is not None for parameter in self._parameters):
             raise RuntimeError(
                 "a parameter has a gradient that the meter has not seen; call add() after each backward()"
             )
         with torch.no_grad():
             if self._group is not None:
-                self._pool_replicas()
+                self._all_reduce_replicas()
             sums, self._sums = (
                 [None if total is None else summed(total) for total in self._sums],
                 [None] * len(self._sums),
@@ -79,15 +118,20 @@ class NoiseScaleMeter:
         return reading
 
     def state_dict(self) -> dict[str, float]:
-        """The smoothed terms. Save between two windows."""
+        """Return the moving averages. An unfinished window is not included, so save between two windows."""
         return {name: float(value) for name, value in self._averages._asdict().items()}
 
     def load_state_dict(self, state_dict: dict[str, float]) -> None:
+        """Restore the moving averages.
+
+        Args:
+            state_dict: From `state_dict()`.
+        """
         self._averages = Averages(*(self._zero + state_dict[name] for name in Averages._fields))
 
     def _accumulate(self, indices: list[int], grads: list[Tensor], size: int) -> None:
         totals, terms = [], []
-        # Backwards, since the leaves that were read last are still in the cache.
+        # In reverse, since the leaves that were read last are still in the cache.
         for index, grad in zip(indices[::-1], grads[::-1], strict=True):
             if (total := self._sums[index]) is None:
                 self._sums[index] = grad * size if grad.element_size() >= 4 else grad.float().mul_(size)
@@ -101,10 +145,10 @@ class NoiseScaleMeter:
         norm = global_norm(batches, 2.0)
         return ((norm.unit * norm.count) ** 2).to(self._zero)
 
-    def _pool_replicas(self) -> None:
+    def _all_reduce_replicas(self) -> None:
         tally = for_collective(torch.stack(self._tally), self._group)
         for index, parameter in enumerate(self._parameters):
-            # Every rank must bring the same kind of tensor to each collective.
+            # Every rank must pass matching tensors to all_reduce, so make sparse and missing gradients dense.
             if (total := self._sums[index]) is not None:
                 self._sums[index] = total.to_dense() if total.is_sparse else summed(total)
             elif parameter.requires_grad:
@@ -118,7 +162,7 @@ class NoiseScaleMeter:
 
 
 def _require_no_replicas(parameters: list[Tensor]) -> None:
-    """DDP's usual loop averages the last micro-batch alone, which here would let the replicas drift apart."""
+    """Make the caller choose a `group`. DDP's usual loop syncs only the last micro-batch, so replicas would diverge."""
     several = torch.distributed.is_available() and torch.distributed.is_initialized()
     if (
         several
@@ -126,6 +170,6 @@ def _require_no_replicas(parameters: list[Tensor]) -> None:
         and not any(hasattr(each, "placements") for each in parameters)
     ):
         raise ValueError(
-            "on several ranks, pass the replicas' group= and run every micro-batch under no_sync(), "
-            "or pass group=None and run none under it"
+            "on several ranks, NoiseScaleMeter needs group=: pass the replicas' process group and run every "
+            "micro-batch under no_sync(), or pass group=None and never use no_sync()"
         )

@@ -31,9 +31,31 @@ def warmup_decay(
     shape: Shape = "cosine",
     power: float = 1.0,
 ) -> Callable[[Any], Any]:
-    """The rate as a function of the number of earlier updates: a float for an int, and a tensor for a tensor.
+    """Return a schedule as a function: a linear warmup, a stable phase, and a decay. Any phase may be empty.
 
-    `decay_steps` does not include the other phases, and any phase may be empty. The rate then stays at `end`.
+    With `x` the fraction of the decay that is done, the rate is `end + (peak - end) * f(x)**power`. It then stays at
+    `end`. Use this inside `torch.compile`, and `WarmupDecayLR` to drive an optimizer.
+
+    Args:
+        peak: The rate at the end of the warmup. With 0, the rate is 0 from then on, whatever `end` is.
+        warmup_steps: The number of steps from `start` to `peak`.
+        decay_steps: The number of steps from `peak` to `end`, not counting the other phases.
+        stable_steps: The number of steps at `peak` before the decay.
+        start: The rate at step 0, if there is a warmup.
+        end: The final rate.
+        shape: `f`: "cosine" is `(1 + cos(pi * x)) / 2`, "linear" is `1 - x`, and "one-minus-sqrt" is `1 - sqrt(x)`.
+        power: The exponent of `f`; above 0.
+
+    Returns:
+        A function from the number of earlier updates to the rate: a float for an int, and a tensor for a tensor.
+
+    Raises:
+        ValueError: An argument is negative or not finite, the shape is unknown, or the steps add up to 2**31 or more.
+
+    Example:
+        >>> schedule = warmup_decay(1.0, warmup_steps=2, decay_steps=4, shape="linear")
+        >>> [schedule(step) for step in range(8)]
+        [0.0, 0.5, 1.0, 0.75, 0.5, 0.25, 0.0, 0.0]
     """
     curve = Curve(peak, warmup_steps, decay_steps, stable_steps, start, end, shape, power)
 
@@ -46,7 +68,35 @@ def warmup_decay(
 
 
 class WarmupDecayLR(torch.optim.lr_scheduler.LRScheduler):  # type: ignore[misc]
-    """`warmup_decay` with each group's own rate for its peak, from and to these factors of it."""
+    """A scheduler that follows `warmup_decay`, with each parameter group's initial `lr` as its peak.
+
+    Call `step()` after each update that was not skipped.
+
+    Args:
+        optimizer: The optimizer whose rates it sets.
+        warmup_steps: The number of steps in the linear warmup.
+        decay_steps: The number of steps in the decay, not counting the other phases.
+        stable_steps: The number of steps at the peak before the decay.
+        start_factor: The rate at step 0, as a fraction of the peak.
+        end_factor: The final rate, as a fraction of the peak.
+        shape: The decay's curve: "cosine", "linear" or "one-minus-sqrt".
+        power: The exponent of that curve; above 0.
+        last_epoch: The index of the last step taken, as in PyTorch's schedulers; -1 starts a new run.
+
+    Raises:
+        ValueError: As for `warmup_decay`.
+
+    Example:
+        >>> import torch
+        >>> optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=2.0)
+        >>> scheduler, rates = WarmupDecayLR(optimizer, 2, 2, end_factor=0.25, shape="linear"), []
+        >>> for _ in range(6):
+        ...     rates += scheduler.get_last_lr()
+        ...     optimizer.step()
+        ...     scheduler.step()
+        >>> rates
+        [0.0, 1.0, 2.0, 1.25, 0.5, 0.5]
+    """
 
     def __init__(
         self,
@@ -65,12 +115,18 @@ class WarmupDecayLR(torch.optim.lr_scheduler.LRScheduler):  # type: ignore[misc]
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float | Tensor]:
+        """Return each parameter group's rate at the current step."""
         factor = self._curve.rate(_PYTHON, float, self.last_epoch)
         return [peak * factor for peak in self.base_lrs]
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain data, which `torch.load` accepts with `weights_only=True`."""
+        """Return the state as plain data, which `torch.load` accepts with `weights_only=True`."""
         return {**super().state_dict(), "_curve": asdict(self._curve)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Restore the step and the curve, which replaces the one that this scheduler was built with.
+
+        Args:
+            state_dict: From `state_dict()`.
+        """
         super().load_state_dict({**state_dict, "_curve": Curve(**state_dict["_curve"])})

@@ -11,7 +11,10 @@ from stepspec.safe.torch.norms import combined, norm_of, zero_norm
 
 
 class Batch(NamedTuple):
-    """Dense, non-empty views of gradients that have one device and dtype, and whose rest lies on `groups`."""
+    """The non-empty dense tensors that this rank holds of gradients with one device, dtype and sharding.
+
+    `groups` are the process groups over which those gradients are sharded.
+    """
 
     leaves: list[Tensor]
     device: Any
@@ -24,7 +27,7 @@ def as_list(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
 
 
 def gradients_of(parameters: Iterable[Tensor]) -> list[Tensor]:
-    """Those that are present, with repeated slices and partial sums added up in place."""
+    """Return each `.grad` that is not None, after replacing it with its `summed` form."""
     grads = []
     for parameter in parameters:
         if (grad := parameter.grad) is not None:
@@ -35,6 +38,7 @@ def gradients_of(parameters: Iterable[Tensor]) -> list[Tensor]:
 
 
 def summed(grad: Tensor) -> Tensor:
+    """Coalesce a sparse gradient, and reduce a DTensor's partial sums."""
     if grad.is_sparse:
         return grad.coalesce()
     if any(placement.is_partial() for placement in getattr(grad, "placements", ())):
@@ -45,7 +49,7 @@ def summed(grad: Tensor) -> Tensor:
 
 
 def batches_of(grads: Iterable[Tensor]) -> list[Batch]:
-    """An empty shard keeps its batch, since every rank must join in each collective."""
+    """Group gradients into batches. An empty shard still gets one, since every rank must join each collective."""
     found: dict[tuple[Any, ...], list[Tensor]] = {}
     for grad in grads:
         groups: tuple[Any, ...] = ()
@@ -67,21 +71,21 @@ def global_norm(batches: Sequence[Batch], order: float, group: Any = None) -> No
     for batch in batches:
         norm = norm_of(batch.leaves, order) if batch.leaves else zero_norm(batch.device)
         for holders in batch.groups:
-            norm = _across(holders, norm, order)
+            norm = _gather_norm(holders, norm, order)
         norms.append(norm)
     norm = combined(norms, order) if norms else zero_norm(torch.empty(0).device)
-    return norm if group is None else _across(group, norm, order)
+    return norm if group is None else _gather_norm(group, norm, order)
 
 
 def for_collective(tensor: Tensor, group: Any) -> Tensor:
-    """A rank that has offloaded its gradients, or has none, must still meet the others in NCCL."""
+    """Move a CPU tensor to the GPU if the group uses NCCL, as on a rank whose gradients are offloaded or missing."""
     if tensor.device.type != "cpu" or "nccl" not in (backends := torch.distributed.get_backend_config(group)):
         return tensor
     return tensor.cuda() if "cpu:" not in backends or torch.cuda.is_initialized() else tensor
 
 
-def _across(group: Any, norm: Norm, order: float) -> Norm:
-    """Gathered and not reduced, since a reduction by the maximum can drop a NaN."""
+def _gather_norm(group: Any, norm: Norm, order: float) -> Norm:
+    """Combine the ranks' norms. It uses all_gather, since an all_reduce by the maximum can drop a NaN."""
     mine = for_collective(torch.stack(norm), group)
     every = [torch.empty_like(mine) for _ in range(torch.distributed.get_world_size(group))]
     torch.distributed.all_gather(every, mine, group)
