@@ -137,7 +137,7 @@ class Bench:
         return measurement
 
     def record(self, measurement: Measurement) -> None:
-        """A wrong result fails the test, unless the subject has a failure on file that may explain it."""
+        """A wrong result fails the test, unless the subject has a known failure that may explain it."""
         self.recorded.append(measurement)
         if not measurement.agrees:
             message = f"the result is off by {measurement.error:.1e} of the reference's"

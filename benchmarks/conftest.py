@@ -14,7 +14,7 @@ from kernels import kernels_for
 from stepspec.adapters import Subject, Unsupported
 from stepspec.adapters.frameworks import kind_of
 from stepspec.conformance import report
-from stepspec.conformance.core.setting import absent_api
+from stepspec.conformance.core.setting import missing_api
 from stepspec.conformance.engine.fallback import NO_FALLBACK
 from stepspec.conformance.report.measurement import Measurement
 from stepspec.conformance.report.timings import COLUMNS, cells, tables_by_operation
@@ -86,7 +86,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
             Entrant(target, subject, mode)
             for target, subjects in metafunc.config.stash[_SUBJECTS].items()
             for subject in subjects
-            if subject.area == marker.args[0] and wanted(subject) and not absent_api(subject)
+            if subject.area == marker.args[0] and wanted(subject) and not missing_api(subject)
             for mode in subject.modes
             if "sharded" not in mode.name and any(fnmatchcase(mode.name, glob) for glob in option.mode or ["*"])
         ]

@@ -30,7 +30,10 @@ from mutmut.mutation.mutators import mutation_operators
 
 ROOT = Path(__file__).resolve().parent.parent
 ALLOWED = Path(__file__).with_name("allowed_mutants.toml")
-MODULES = sorted(path.stem for path in (ROOT / "reference").glob("[!_]*.py"))
+FILES = sorted(path.relative_to(ROOT / "reference") for path in (ROOT / "reference").rglob("[!_]*.py"))
+# The files of a package count as one module.
+MODULE_OF = {file: file.with_suffix("").parts[0] for file in FILES}
+MODULES = sorted(set(MODULE_OF.values()))
 OUTCOMES = ("killed", "timed out", "survived")
 CPU_SECONDS = 10
 MEMORY_BYTES = 2**31
@@ -100,12 +103,12 @@ def redundant(operator: str, node: cst.CSTNode, changed: cst.CSTNode) -> bool:
     return operator in ("string.lower", "string.upper")
 
 
-def mutants(module: str) -> Iterator[tuple[str, str, str]]:
+def mutants(file: Path) -> Iterator[tuple[str, str, str]]:
     """Each mutant's scope, changed line and whole source."""
-    source = (ROOT / "reference" / f"{module}.py").read_text()
+    source = (ROOT / "reference" / file).read_text()
     wrapper, lines = MetadataWrapper(cst.parse_module(source)), source.splitlines(keepends=True)
     spans = wrapper.resolve(WhitespaceInclusivePositionProvider)
-    for scope, node, changed in mutations(wrapper.module, module):
+    for scope, node, changed in mutations(wrapper.module, MODULE_OF[file]):
         start, end = (sum(map(len, lines[: at.line - 1])) + at.column for at in (spans[node].start, spans[node].end))
         mutated = source[:start] + wrapper.module.code_for_node(changed) + source[end:]
         yield scope, changed_line(source, mutated), mutated
@@ -129,7 +132,7 @@ def tests_for(scope: str) -> list[str]:
     return [f"tests/test_{name}.py" for name in [*names.split(), "records"]]
 
 
-def stage(folder: Path, module: str) -> Path:
+def stage(folder: Path, file: Path) -> Path:
     """Copy the reference and its tests, and return the file to mutate."""
     package, ignore = folder / "stepspec" / "reference", shutil.ignore_patterns("__pycache__")
     shutil.copytree(ROOT / "reference", package, ignore=ignore)
@@ -140,8 +143,8 @@ def stage(folder: Path, module: str) -> Path:
     (folder / "support.py").write_text(SUPPORT)
     write(package / "blocks.py", (package / "blocks.py").read_text())
     # Bytecode of the file to mutate could be taken for a mutant's.
-    compileall.compile_dir(folder, quiet=1, rx=re.compile(rf"/{module}\.py$"))
-    return package / f"{module}.py"
+    compileall.compile_dir(folder, quiet=1, rx=re.compile(rf"/reference/{re.escape(str(file))}$"))
+    return package / file
 
 
 def write(path: Path, source: str) -> None:
@@ -174,12 +177,12 @@ def outcome(folder: Path, tests: list[str]) -> str:
     return {0: "survived", -signal.SIGXCPU: "timed out"}.get(status, "killed")
 
 
-def run(module: str) -> Iterator[tuple[str, str, str]]:
+def run(file: Path) -> Iterator[tuple[str, str, str]]:
     """Each mutant's scope, changed line and outcome."""
-    found = list(mutants(module))
+    found = list(mutants(file))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        target = stage(folder, module)
+        target = stage(folder, file)
         for tests in {tuple(tests_for(scope)) for scope, _, _ in found}:
             if outcome(folder, list(tests)) != "survived":
                 sys.exit(f"Even with no mutant, these fail or take over {CPU_SECONDS} s: {' '.join(tests)}")
@@ -220,12 +223,12 @@ def main() -> int:
     for name in PRELOADED:
         importlib.import_module(name)
     row, survivors, total = "{:<16}{:>10}{:>11}{:>10}", [], Counter[str]()
-    print(row.format("file", *OUTCOMES), flush=True)
+    print(row.format("module", *OUTCOMES), flush=True)
     for module in modules:
-        results = list(run(module))
+        results = [result for file in FILES if MODULE_OF[file] == module for result in run(file)]
         survivors += [(scope, line) for scope, line, result in results if result == "survived"]
         total += (counts := Counter(result for _, _, result in results))
-        print(row.format(f"{module}.py", *(counts[name] for name in OUTCOMES)), flush=True)
+        print(row.format(module, *(counts[name] for name in OUTCOMES)), flush=True)
     print(row.format("total", *(total[name] for name in OUTCOMES)))
     found = complaints(survivors, modules)
     print("\n".join(found) or f"Each survivor has its reason in {ALLOWED.name}.")

@@ -79,7 +79,7 @@ def baseline(
         console.print(terminal.plain(f"no longer passes, and is now unsupported: {result.key}"))
     count = len(draft.document.get("failure", []))
     advice = " Give each new entry its reason." if draft.added else ""
-    console.print(terminal.plain(f"Wrote {output}. Failures on file: {count}.{advice}"))
+    console.print(terminal.plain(f"Wrote {output}. Known failures: {count}.{advice}"))
 
 
 def _is_shipped(output: Path, chosen: list[targets.Target]) -> bool:

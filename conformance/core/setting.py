@@ -140,7 +140,7 @@ def optional_method(instance: object, name: str, feature: str) -> Any:
     return getattr(instance, name)
 
 
-def absent_api(subject: Subject) -> str | None:
+def missing_api(subject: Subject) -> str | None:
     """Say which name in `subject.requires` the installed release lacks, or return None if it has them all."""
     for name in subject.requires:
         try:

@@ -12,7 +12,7 @@ from rich.text import Text
 from stepspec.conformance.core.results import Explanation, Failure, Result, headline
 from stepspec.conformance.report.json_report import Report
 from stepspec.conformance.report.status import counted, status_of
-from stepspec.conformance.runner.wording import failure_fields, replay_command
+from stepspec.conformance.runner.failure_text import failure_fields, replay_command
 from stepspec.conformance.util.text import printable
 
 _COLUMNS = {"pass": "green", "new": "bold red", "known": "yellow", "unsupported": "dim", "error": "bold magenta"}

@@ -15,10 +15,10 @@ from stepspec.adapters import Subject
 from stepspec.conformance.core.profiles import PROFILES
 from stepspec.conformance.core.results import Key, Result, headline
 from stepspec.conformance.known_failures import baseline as baselines
+from stepspec.conformance.runner.failure_text import failure_fields, replay_command
 from stepspec.conformance.runner.messages import WorkerConfig
 from stepspec.conformance.runner.run import DEFAULT_SEED, Options, Run
 from stepspec.conformance.runner.targets import Target, resolve
-from stepspec.conformance.runner.wording import failure_fields, replay_command
 from stepspec.conformance.runner.worker.loading import describe, import_plugins, require_device, subjects_among
 from stepspec.conformance.runner.worker.serve import judge_key
 from stepspec.conformance.util.errors import UsageError

@@ -1,8 +1,8 @@
 """The docstrings of the drop-ins and of the `sharded` helpers, each checked where its framework is installed."""
 
-import docstrings
 import pytest
 
+import docstrings
 from support import python
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from stepspec.adapters import ScheduleVariant, Unsupported
 from stepspec.conformance.areas.schedule.case import ScheduleCase, fit, horizon, jumps, steps_inside
+from stepspec.conformance.areas.schedule.coverage import LONGEST_STEPPED_RUN
 from stepspec.conformance.areas.schedule.observe import observe
 from stepspec.conformance.areas.schedule.tolerance import acceptable_rate
 from stepspec.conformance.core.comparison import CallRecorder, Comparison, require_same
@@ -13,7 +14,6 @@ from stepspec.conformance.core.setting import Setting
 from stepspec.conformance.util.text import number
 from stepspec.reference.schedule import learning_rate
 
-LONGEST_STEPPED_RUN = 200_000
 # Longer runs are compared at about this many steps, and then more closely before the first that differs.
 SAMPLED_STEPS = 400
 STEPS_PAST_THE_END = 3

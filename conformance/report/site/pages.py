@@ -19,7 +19,7 @@ from stepspec.conformance.report.findings import findings
 from stepspec.conformance.report.gather import Entry, areas_of
 from stepspec.conformance.report.measurement import Measurement
 from stepspec.conformance.report.site import chart, links, tables
-from stepspec.conformance.runner.wording import replay_command
+from stepspec.conformance.runner.failure_text import replay_command
 from stepspec.conformance.util.text import printable, web_link
 
 _PACKAGE = "stepspec.conformance.report.site"

@@ -14,7 +14,7 @@ from stepspec.adapters import Subject
 from stepspec.conformance.areas.catalog import AREAS
 from stepspec.conformance.core.profiles import PROFILES
 from stepspec.conformance.core.results import Key, Result
-from stepspec.conformance.core.setting import Setting, Traces, absent_api
+from stepspec.conformance.core.setting import Setting, Traces, missing_api
 from stepspec.conformance.engine.judge import Judge, make_result
 from stepspec.conformance.runner.memory import raise_oom_score
 from stepspec.conformance.runner.messages import CompareRequest, Description, WorkerConfig
@@ -74,7 +74,7 @@ def judge_key(
     traces: Traces | None = None,
 ) -> Result:
     """Judge one result. `traces` is a cache of the subjects' runs, shared between results."""
-    if reason := absent_api(subject):
+    if reason := missing_api(subject):
         return make_result(config.target.name, key, "unsupported", reason=reason)
     mode = next(mode for mode in subject.modes if mode.name == key.mode)
     profile, traces = PROFILES[config.profile], {} if traces is None else traces

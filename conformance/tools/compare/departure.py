@@ -7,7 +7,7 @@ from stepspec.adapters import Subject, Unsupported
 from stepspec.conformance.areas.catalog import AREAS
 from stepspec.conformance.core.comparison import Comparison
 from stepspec.conformance.core.profiles import PROFILES
-from stepspec.conformance.core.setting import Setting, absent_api
+from stepspec.conformance.core.setting import Setting, missing_api
 from stepspec.conformance.tools.compare.calls import Call
 from stepspec.conformance.util.errors import AdapterError
 
@@ -21,7 +21,7 @@ def compare_subject(subject: Subject, case: Any, device: str) -> Comparison:
     setting = Setting(subject, dtype, mode, PROFILES["default"], device)
     call = Call(subject.name.partition(":")[0].rpartition(".")[2])
     try:
-        if reason := absent_api(subject):
+        if reason := missing_api(subject):
             raise Unsupported(reason)
         with subject.framework.session(device, dtype):
             found = area.compare(setting, case, call.watching())

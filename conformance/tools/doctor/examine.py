@@ -8,9 +8,9 @@ from stepspec.adapters import Subject, Unsupported
 from stepspec.conformance.areas.catalog import AREAS
 from stepspec.conformance.core.mismatch import Mismatch
 from stepspec.conformance.core.rule import Rule
-from stepspec.conformance.core.setting import Setting, absent_api
-from stepspec.conformance.tools.doctor.fitting import better_declaration
+from stepspec.conformance.core.setting import Setting, missing_api
 from stepspec.conformance.tools.doctor.trial import edge_cases, simplest_setting
+from stepspec.conformance.tools.doctor.variants import better_declaration
 from stepspec.conformance.util.errors import AdapterError
 from stepspec.conformance.util.tracebacks import what_went_wrong
 
@@ -22,7 +22,7 @@ class Finding:
 
 
 def examine(subject: Subject, device: str) -> tuple[Finding, ...]:
-    if reason := absent_api(subject):
+    if reason := missing_api(subject):
         return (Finding("note", f"nothing can run: {reason}"),)
     setting = simplest_setting(subject, device)
     with subject.framework.session(device, setting.dtype):

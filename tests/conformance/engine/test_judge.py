@@ -12,7 +12,7 @@ from miniatures import clipping, loss_scale, schedule
 from stepspec.adapters import Clipped, ClippingSubject, Domain, Framework, Unsupported
 from stepspec.conformance.core.mismatch import Interval, compare, outliers
 from stepspec.conformance.known_failures.baseline import KnownFailure, Occurrence
-from stepspec.conformance.runner.wording import replay_command
+from stepspec.conformance.runner.failure_text import replay_command
 from stepspec.conformance.util.serialization import encode
 from support import judge, python
 

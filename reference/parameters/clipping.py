@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from stepspec.reference.formats import Array
-from stepspec.reference.parameters_validation import require, require_choices
+from stepspec.reference.parameters.validation import require, require_choices
 
 ClipKind: TypeAlias = Literal["global-norm", "tensor-norm", "tensor-rms", "value", "adaptive"]
 UnitAxis: TypeAlias = Literal["first", "last", "last-multihead"]

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from stepspec.reference.parameters_clipping import Placement
-from stepspec.reference.parameters_validation import require, require_choices, require_count
+from stepspec.reference.parameters.clipping import Placement
+from stepspec.reference.parameters.validation import require, require_choices, require_count
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from stepspec.adapters.base import GaveUp, Subject, Tensor
 from stepspec.adapters.domain import Domain
+from stepspec.adapters.subjects.base import GaveUp, Subject, Tensor
 from stepspec.reference.parameters import ScalerConfig, ScalerVariant
 
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from stepspec.reference.parameters_validation import require, require_choices, require_count
+from stepspec.reference.parameters.validation import require, require_choices, require_count
 
 Shape: TypeAlias = Literal[
     "constant", "cosine", "linear", "polynomial", "exponential", "inverse-sqrt", "restarts",

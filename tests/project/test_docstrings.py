@@ -5,13 +5,13 @@ import pkgutil
 from types import ModuleType
 
 import pytest
-from docstrings import problems, public_names
 
+from docstrings import problems, public_names
 from stepspec import adapters, reference
 
 MODULES = [
     adapters,
-    *(importlib.import_module(each.name) for each in pkgutil.iter_modules(reference.__path__, "stepspec.reference.")),
+    *(importlib.import_module(each.name) for each in pkgutil.walk_packages(reference.__path__, "stepspec.reference.")),
 ]
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from stepspec.adapters.base import Subject, Tensor
 from stepspec.adapters.domain import Domain
+from stepspec.adapters.subjects.base import Subject, Tensor
 from stepspec.reference.formats import DType
 from stepspec.reference.parameters import ScheduleConfig, ScheduleVariant, Shape
 

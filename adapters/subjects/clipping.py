@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from stepspec.adapters.base import Subject, Tensor
 from stepspec.adapters.domain import Domain
+from stepspec.adapters.subjects.base import Subject, Tensor
 from stepspec.reference.parameters import ClipConfig, ClipKind, ClipVariant
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from stepspec.adapters.base import Subject, Tensor
+from stepspec.adapters.subjects.base import Subject, Tensor
 from stepspec.reference.parameters import NoiseConfig, NoiseStatus, NoiseVariant
 
 

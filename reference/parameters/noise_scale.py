@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from stepspec.reference.parameters_validation import require, require_choices, require_count
+from stepspec.reference.parameters.validation import require, require_choices, require_count
 
 NoiseStatus: TypeAlias = Literal["ok", "insufficient", "unresolved", "degenerate", "nonfinite"]
 
