@@ -3,11 +3,13 @@
 import os
 import shutil
 import tempfile
+from contextlib import ExitStack, closing
+from functools import cache
 
 import pytest
 
-from stepspec.conformance import report
-from support import PROFILE, TARGETS, stepspec
+from library_run import LibraryRun
+from support import TARGETS
 
 # Hypothesis caches constants on disk, and the checkout is no place for them.
 _STORAGE = tempfile.TemporaryDirectory()
@@ -25,19 +27,10 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(scope="session")
-def reports(tmp_path_factory):
-    """The report of a whole run of a target, made once."""
-    folder = tmp_path_factory.mktemp("reports")
-
-    def of(target):
-        path = folder / f"{target}.json"
-        if not path.exists():
-            # tox runs an environment on each core.
-            outcome = stepspec("run", target, "--profile", PROFILE, "--jobs", "1", "--json", path)
-            print(outcome.stdout, outcome.stderr)
-        return report.read(path)
-
-    return of
+def library():
+    """Gives the `LibraryRun` of a target, which all tests share."""
+    with ExitStack() as runs:
+        yield cache(lambda target: runs.enter_context(closing(LibraryRun(target))))
 
 
 @pytest.fixture(scope="session")

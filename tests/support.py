@@ -18,6 +18,8 @@ from stepspec.conformance.runner.targets import named_targets
 TESTS = Path(__file__).parent
 PROPERTY = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 PROFILE = os.environ.get("STEPSPEC_PROFILE", "quick")
+# In the quick profile, the slow tests run a sample of their cases. `tox -m full` runs them all.
+SAMPLED = PROFILE == "quick"
 TARGETS = os.environ.get("STEPSPEC_TARGETS", "").split() or [
     name for name, target in named_targets().items() if target.built_in and target.missing_module() is None
 ]

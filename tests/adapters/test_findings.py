@@ -9,9 +9,8 @@ import pytest
 
 from stepspec.adapters.builtin import builtin_targets
 from stepspec.conformance import report
-from stepspec.conformance.areas.catalog import AREAS
 from stepspec.conformance.util.serialization import encode
-from support import TESTS, python, stepspec
+from support import SAMPLED, TESTS, python, stepspec
 
 every_target = pytest.mark.parametrize(
     "target", [pytest.param(name, marks=pytest.mark.target(name)) for name in builtin_targets()]
@@ -72,17 +71,16 @@ WRONG_ON_ORDINARY_INPUT = {
 
 
 @every_target
-def test_nothing_is_new_and_all_that_is_on_file_still_shows(reports, target):
-    run = reports(target)
+def test_nothing_is_new_and_every_known_failure_still_shows(library, target):
+    run = library(target).report()
     assert [result for result in run.results if result.exit_status(strict=True)] == []
     assert run.device == "cpu"
     jsonschema.validate(encode(run), report.schema())
 
 
 @every_target
-def test_the_main_value_rules_pass_in_full_precision(reports, target):
-    main_rules = {area.rules[0].id for area in AREAS.values()}
-    results = [r for r in reports(target).results if r.rule in main_rules and r.dtype in ("float32", "float64")]
+def test_the_main_value_rules_pass_in_full_precision(library, target):
+    results = library(target).main_results()
     failing = {result.subject for result in results if result.verdict != "pass" and result.reason != TRACKS_ONLY}
     assert results
     assert failing == WRONG_ON_ORDINARY_INPUT.get(target, set())
@@ -91,10 +89,12 @@ def test_the_main_value_rules_pass_in_full_precision(reports, target):
 @pytest.mark.parametrize(
     "finding", [pytest.param(row, marks=pytest.mark.target(row[0]), id=f"{row[0]} {row[2]}") for row in FINDINGS]
 )
-def test_a_headline_defect_is_found(reports, finding):
+def test_a_headline_defect_is_found(library, finding):
     target, subject, rule, dtype, mode, observed, text = finding
-    results = [r for r in reports(target).results if r.subject.endswith(subject) and (r.rule, r.dtype) == (rule, dtype)]
-    failures = [result.failures[0] for result in results if mode in result.mode]
+    results = library(target).sample(
+        lambda key: key.subject.endswith(subject) and (key.rule, key.dtype) == (rule, dtype) and mode in key.mode
+    )
+    failures = [result.failures[0] for result in results]
     assert failures
     for failure in failures:
         assert failure.observed == pytest.approx(observed, nan_ok=True)
@@ -113,9 +113,11 @@ def test_a_headline_defect_is_found(reports, finding):
         ]
     ],
 )
-def test_clipping_under_a_loss_scale_passes(reports, target, subject):
-    results = [r for r in reports(target).results if r.subject.endswith(subject) and r.rule == "STEP-CLIP-UNSCALED"]
-    assert {result.verdict for result in results if result.mode != "fused"} == {"pass"}
+def test_clipping_under_a_loss_scale_passes(library, target, subject):
+    results = library(target).sample(
+        lambda key: key.subject.endswith(subject) and key.rule == "STEP-CLIP-UNSCALED" and key.mode != "fused"
+    )
+    assert {result.verdict for result in results} == {"pass"}
 
 
 @pytest.mark.target("lightning")
@@ -132,13 +134,13 @@ def test_lightning_runs_under_its_other_name(tmp_path):
 
 
 @pytest.mark.target("optax")
-def test_the_jitted_polynomial_is_nan_exactly_where_optax_itself_says_so(reports):
+def test_the_jitted_polynomial_is_nan_exactly_where_optax_itself_says_so(library):
     # It takes a fused multiply-add, which not every processor has.
     program = "import jax, optax; print(jax.jit(optax.polynomial_schedule(1e-2, 1e-4, 0.9, 10))(10))"
     directly = python("-c", program, JAX_PLATFORMS="cpu").stdout.strip()
-    results = [
-        r for r in reports("optax").results if (r.subject, r.rule) == ("optax.polynomial_schedule", "SCHED-PAST-END")
-    ]
+    results = library("optax").results(
+        lambda key: (key.subject, key.rule) == ("optax.polynomial_schedule", "SCHED-PAST-END")
+    )
     assert {result.mode: result.verdict for result in results} == {
         "eager": "pass",
         "jit": "fail" if directly == "nan" else "pass",
@@ -146,14 +148,17 @@ def test_the_jitted_polynomial_is_nan_exactly_where_optax_itself_says_so(reports
 
 
 @every_target
-def test_each_known_failure_is_confirmed_by_its_script_without_stepspec(reports, target, tmp_path):
-    """One script for each defect and rule; with STEPSPEC_EVERY_REPRO, for each subject, dtype and mode too."""
-    every = bool(os.environ.get("STEPSPEC_EVERY_REPRO"))
+def test_each_known_failure_is_confirmed_by_its_script_without_stepspec(library, target, tmp_path):
+    """One script for each defect and rule; with STEPSPEC_EVERY_REPRO, for each subject, dtype and mode too.
+
+    A sampled run has one for each area, and none that starts ranks.
+    """
+    every, run = bool(os.environ.get("STEPSPEC_EVERY_REPRO")), library(target).report()
     failures = {
-        (failure.known.id, result.rule, every and result.key): failure
-        for result in reports(target).results
+        result.area if SAMPLED else (failure.known.id, result.rule, every and result.key): failure
+        for result in run.results
         for failure in result.failures
-        if failure.known
+        if failure.known and not (SAMPLED and "multiprocessing" in failure.repro)
     }
     for index, failure in enumerate(failures.values()):
         (tmp_path / f"repro_{index:04}.py").write_text(failure.repro)

@@ -1,21 +1,35 @@
-"""The `stepspec` command, run as a user runs it, with a fault planted in `adapter_file.py`."""
+"""The `stepspec` command, with a fault planted in `adapter_file.py`."""
 
 import os
+import signal
+import sys
+from subprocess import CompletedProcess
 
 import pytest
 
 from command_line import ADAPTER
-from support import TESTS, stepspec
+from stepspec.conformance.cli import main
+from support import TESTS
 
 
 @pytest.fixture
-def command(tmp_path):
-    def run(*arguments, fault=""):
-        return stepspec(
-            *arguments, cwd=tmp_path, FAULT=fault, PYTHONPATH=f"{TESTS}{os.pathsep}{TESTS / 'command_line'}"
-        )
+def command(tmp_path, monkeypatch, capfd):
+    """Calls the command's `main` in this process, which saves a second of imports. Its workers are real processes."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("PYTHONPATH", f"{TESTS}{os.pathsep}{TESTS / 'command_line'}")
+    handlers = {each: signal.getsignal(each) for each in (signal.SIGTERM, signal.SIGHUP)}
 
-    return run
+    def run(*arguments, fault=""):
+        monkeypatch.setenv("FAULT", fault)
+        monkeypatch.setattr(sys, "argv", ["stepspec", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return CompletedProcess(sys.argv, ending.value.code, *capfd.readouterr())
+
+    yield run
+    for each, handler in handlers.items():
+        signal.signal(each, handler)
 
 
 @pytest.fixture

@@ -14,8 +14,9 @@ each_framework = pytest.mark.parametrize(
 
 
 @each_framework
-def test_they_pass_every_rule_that_they_are_said_to_cure(reports, framework):
-    results = reports(f"safe-{framework}").results
+def test_they_pass_every_rule_that_they_are_said_to_cure(library, framework):
+    run = library(f"safe-{framework}")
+    results = [result for rule in RULES for result in run.sample(lambda key, rule=rule: key.rule == rule)]
     assert {result.verdict for result in results} == {"pass", "unsupported"}
     cured = {rule.id for rule in RULES.values() if framework not in rule.no_drop_in}
     assert cured - {result.rule for result in results if result.verdict == "pass"} == set()
@@ -40,8 +41,8 @@ def test_they_need_their_framework_alone(framework):
         ]
     ],
 )
-def test_a_failure_names_its_cure_only_if_there_is_one(reports, target, rule, subject, drop_in):
-    results = [r for r in reports(target).results if r.rule == rule and r.subject.endswith(subject)]
+def test_a_failure_names_its_cure_only_if_there_is_one(library, target, rule, subject, drop_in):
+    results = library(target).sample(lambda key: key.rule == rule and key.subject.endswith(subject))
     assert {failure.drop_in for result in results for failure in result.failures} == {drop_in}
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from edits import FAULTS, planted
 from stepspec.conformance.areas.catalog import AREAS, RULES, area_of
-from support import PROFILE, judge, on_each_seed, results_of
+from support import PROFILE, SAMPLED, judge, on_each_seed, results_of
 
 # These would be slips in the fault's own code.
 SLIPS = {"raises:NameError", "raises:AttributeError", "raises:UnboundLocalError"}
@@ -43,9 +43,7 @@ def test_every_area_has_faults_that_hide():
     assert [area for area in AREAS if sum(hiding[area, how] for how in ("late", "last", "size", "sign")) < 5] == []
 
 
-@pytest.mark.parametrize(
-    "fault", SAMPLE if PROFILE == "quick" else FAULTS, ids=lambda fault: f"{fault.rule}: {fault.name}"
-)
+@pytest.mark.parametrize("fault", SAMPLE if SAMPLED else FAULTS, ids=lambda fault: f"{fault.rule}: {fault.name}")
 def test_the_rule_catches_the_fault(fault):
     subject = fault.subject()
     results = on_each_seed(lambda seed: judge(subject, fault.rule, fault.dtype, seed=seed))
@@ -72,4 +70,5 @@ def test_the_rule_catches_the_fault(fault):
     ],
 )
 def test_one_cause_fails_one_rule(fault, rule):
-    assert {result.rule for result in results_of(planted(fault), "float32") if result.verdict == "fail"} == {rule}
+    results = results_of(planted(fault), "float32", PROFILE)
+    assert {result.rule for result in results if result.verdict == "fail"} == {rule}

@@ -80,10 +80,10 @@ def test_a_broken_file_is_refused_with_its_place_and_cause(tmp_path, kind, conte
         ("StepSubject('s', print, domain=Domain(('momentum',)))", "say which optimizer the loop has"),
     ],
 )
-def test_a_broken_adapter_gets_one_line_with_the_authors_frame(tmp_path, source, message):
+def test_a_broken_adapter_gets_one_line_with_the_authors_frame(command, tmp_path, source, message):
     prefix = "" if source.startswith("def") else "from stepspec.adapters import *; "
     (tmp_path / "mine.py").write_text(prefix + source)
-    outcome = stepspec("doctor", tmp_path / "mine.py")
+    outcome = command("doctor", tmp_path / "mine.py")
     assert (outcome.returncode, outcome.stdout, outcome.stderr.count("\n")) == (2, "", 1)
     assert message in outcome.stderr.replace(str(tmp_path / "mine.py"), "FILE")
 
