@@ -38,8 +38,9 @@ def target_groups() -> dict[str, list[str]]:
 
 
 GROUPS = target_groups()
-# Between them, these run every target. The others are parts of one of these.
-COVERING_GROUPS = [group for group, own in GROUPS.items() if not any(set(own) < set(all_) for all_ in GROUPS.values())]
+# Either list runs every target. The tests use the first, which installs PyTorch less often.
+WIDEST_GROUPS = [name for name, own in GROUPS.items() if not any(set(own) < set(other) for other in GROUPS.values())]
+NARROWEST_GROUPS = [name for name, own in GROUPS.items() if not any(set(own) > set(other) for other in GROUPS.values())]
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def tox_extend_envs() -> list[str]:
 
 @impl
 def tox_add_core_config(core_conf: Any) -> None:
-    tests = [f"tests-{group}" for group in COVERING_GROUPS]
+    tests = [f"tests-{group}" for group in WIDEST_GROUPS]
     core_conf.loaders.insert(0, MemoryLoader(env_list=EnvList([*tests, "tests"])))
 
 
@@ -135,11 +136,12 @@ def library_config(name: str, arguments: Sequence[str]) -> dict[str, Any]:
     if without_deps:
         constraints = os.environ.get("STEPSPEC_CONSTRAINTS", "constraints.txt")
         commands.insert(0, ["python", "-m", "pip", "install", "--quiet", "--no-deps", "-c", constraints, *without_deps])
+    labelled = device == "cpu" and group in (NARROWEST_GROUPS if job_name == "run" else WIDEST_GROUPS)
     # DeepSpeed is published as source, and would compile its kernels.
     variables = {"STEPSPEC_TARGETS": targets, "DS_BUILD_OPS": "0", **job.environment}
     return {
         "description": f"{targets} on a {device.upper()}: {job.description}",
-        "labels": {job_name} if group in COVERING_GROUPS and device == "cpu" else set(),
+        "labels": {job_name} if labelled else set(),
         "deps": "\n".join([*deps, *job.deps]),
         "set_env": variables | ({"KERAS_BACKEND": group} if group in FRAMEWORKS else {}),
         "commands": list(map(Command, commands)),

@@ -8,13 +8,19 @@ permissions:
   contents: read
 
 jobs:
+  environments:
+    uses: ./.github/workflows/environments.yml
+    with:
+      labels: lint tests
+
   tox:
+    needs: environments
     runs-on: ubuntu-latest
     timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:
-        environment: [lint, tests, tests-jax, tests-torch, tests-tensorflow, tests-paddle, tests-trainers]
+        environment: ${{ fromJSON(needs.environments.outputs.names) }}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -29,7 +35,6 @@ jobs:
         env:
           STEPSPEC_NO_SKIPS: "1"
           TOXENV: ${{ matrix.environment }}
-          STEPSPEC_PROFILE: quick
 
   action:
     runs-on: ubuntu-latest

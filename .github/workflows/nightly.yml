@@ -12,13 +12,24 @@ concurrency:
   group: nightly
 
 jobs:
+  libraries:
+    uses: ./.github/workflows/environments.yml
+    with:
+      labels: run
+
+  long-tests:
+    uses: ./.github/workflows/environments.yml
+    with:
+      labels: full deep patched mutation
+
   deep:
+    needs: libraries
     runs-on: ubuntu-latest
     timeout-minutes: 180
     strategy:
       fail-fast: false
       matrix:
-        environment: [jax, torch, tensorflow, paddle, lightning, accelerate, transformers, deepspeed, megatron, timm]
+        environment: ${{ fromJSON(needs.libraries.outputs.names) }}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -48,30 +59,42 @@ jobs:
       - run: python -m pip install tox
       - run: tox -e history
 
-  # The commands of docs/evidence.md, on the pinned releases.
+  # This job and the next are the commands of docs/evidence.md, on the pinned releases.
   evidence:
+    needs: long-tests
     runs-on: ubuntu-latest
     timeout-minutes: 180
     strategy:
       fail-fast: false
       matrix:
-        command:
-          - tox -e patched-jax,patched-torch,patched-tensorflow,patched-paddle,patched-trainers
-          - tox -e tests
-          - STEPSPEC_PROFILE=deep tox -e tests -- tests/suite/test_no_false_alarm.py
-          - tox -e jax,tensorflow,paddle -- --seeds 10
-          - tox -e torch,lightning,accelerate -- --seeds 10
-          - tox -e transformers,deepspeed,megatron,timm -- --seeds 10
-          - tox -e mutation
+        environment: ${{ fromJSON(needs.long-tests.outputs.names) }}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
       - run: python -m pip install tox
-      - run: bash -c "$COMMAND"
+      - run: tox
         env:
-          COMMAND: ${{ matrix.command }}
+          TOXENV: ${{ matrix.environment }}
+
+  seeds:
+    needs: libraries
+    runs-on: ubuntu-latest
+    timeout-minutes: 180
+    strategy:
+      fail-fast: false
+      matrix:
+        environment: ${{ fromJSON(needs.libraries.outputs.names) }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: python -m pip install tox
+      - run: tox -- --seeds 10
+        env:
+          TOXENV: ${{ matrix.environment }}
 
   site:
     # A new failure is what the site is there to show.

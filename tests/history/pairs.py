@@ -25,7 +25,7 @@ class Pair:
     edge: str
     symptom: str
     observed: float | str
-    at_first: str
+    untuned: str
     beside: tuple[str, ...] = ()
 
     @property
@@ -39,7 +39,7 @@ class Pair:
     @property
     def row(self):
         """Its line in docs/history.md."""
-        return f"| {self.package} | {self.bad} | {self.good} | {self.bug} | `{self.rule}` | {self.at_first} |"
+        return f"| {self.package} | {self.bad} | {self.good} | {self.bug} | `{self.rule}` |"
 
 
 PAIRS = [Pair(**entry) for entry in tomllib.loads(Path(__file__).with_name("pairs.toml").read_text())["pair"]]

@@ -31,3 +31,8 @@ def test_every_link_in_the_tree_leads_somewhere(page):
 def test_every_built_in_target_is_described():
     text = text_of(ROOT / "docs" / "libraries.md")
     assert [target for target in builtin_targets() if f"`{target}`" not in text] == []
+
+
+def test_ci_runs_the_two_commands_of_the_readme_as_they_are_written():
+    first, tests = re.findall(r"```sh\n(.*)\n```", (ROOT / "README.md").read_text(encoding="utf-8"))
+    assert {first, tests} <= set((ROOT / ".ci" / "run").read_text().splitlines())
