@@ -3,5 +3,5 @@
 The areas are `clipping`, `loss_scale`, `schedule`, `noise_scale`, `accumulation` and `step`, and their configs are in
 `parameters`. A *leaf* is one parameter's array, as in a JAX pytree. A *window* is the micro-batches of one update.
 
-The examples assume `import numpy as np`, and the names of the module that they are in.
+The examples assume `import numpy as np`, and the public names that their module defines.
 """

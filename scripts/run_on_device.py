@@ -15,7 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGES = ("reference", "adapters", "conformance", "safe")
-NEEDED = ("hypothesis", "jinja2", "markdown_it", "ml_dtypes", "numpy", "packaging", "rich", "typer")
+NEEDED = ("hypothesis", "jinja2", "markdown_it", "ml_dtypes", "msgspec", "numpy", "packaging", "rich", "typer")
 # One process for each framework, since two would contend for the device's memory.
 BENCHMARKED = {
     "torch": ("torch", "fairscale", "adaptdl", "safe-torch"),
