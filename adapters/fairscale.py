@@ -21,7 +21,7 @@ def measure(divides: bool, config: NoiseConfig, windows: list[list[MicroBatch]],
     optimizer = AdaScale(sgd, smoothing=config.decay, num_gradients_to_accumulate=len(windows[0]), **options)
     for window in windows:
         optimizer.set_num_gradients_to_accumulate(len(window), update_smoothing=False)
-        # With the scale equal to the number of groups, the estimate is per group whatever that number.
+        # Setting AdaScale's scale to the number of groups keeps the estimate per group, for any window length.
         optimizer.set_scale(len(window) * config.replicas, update_estimate=False)
         for batch in window:
             with model.no_sync() if config.replicas > 1 and batch is not window[-1] else contextlib.nullcontext():

@@ -28,7 +28,7 @@ def loss(weights: list[Tensor], grads: list[Tensor]) -> Tensor:
 
 
 def differentiate(scaler: Any, weights: list[Tensor], grads: list[Tensor]) -> Any:
-    """With `has_aux`, under which flax scales the loss on a line of its own."""
+    """Differentiate with `has_aux=True`, because flax scales the loss in a separate branch for that option."""
     scaler, finite, _, unscaled = scaler.value_and_grad(lambda w: (loss(w, grads), None), has_aux=True)(weights)
     return scaler, unscaled, finite
 

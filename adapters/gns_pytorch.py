@@ -1,6 +1,6 @@
-"""gns-pytorch's `compute_gns`, whose groups are single examples.
+"""gns-pytorch's `compute_gns`, which treats each example as a group.
 
-It is not run on replicas: there it averages each rank's own estimate, which the specification leaves out.
+It is not tested on replicas, where it averages the ranks' separate estimates. The specification does not cover that.
 """
 
 from collections.abc import Iterator

@@ -85,7 +85,7 @@ SUBJECTS: list[Subject] = [
         modes=(Mode("eager", effort=0.2), Mode("jit", compiled=True, effort=0.5)),
         domain=Domain(
             takes=("initial_scale", "growth_interval", "growth_factor", "floor"),
-            # The one factor is typed as an int.
+            # jmp has one factor for both growth and backoff, and types it as an int.
             tied={"growth_factor": lambda c: round(c.growth_factor), "backoff_factor": lambda c: 1 / c.growth_factor},
         ),
     )

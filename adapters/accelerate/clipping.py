@@ -21,7 +21,7 @@ def by_value(config: ClipConfig, parameters: Iterable[Tensor], grads: list[Tenso
 
 
 def by_value_when_scaled(config: ClipConfig, parameters: Iterable[Tensor], grads: list[Tensor], mode: str) -> None:
-    """The scale is a half, at which no finite gradient overflows."""
+    """Clip under a loss scale of 0.5, which cannot make a finite gradient overflow."""
     accelerator, weights = accelerator_for(torch.get_default_device(), mixed_precision="fp16"), list(parameters)
     accelerator.scaler, accelerator.native_amp = torch.amp.GradScaler(accelerator.device.type, 0.5), True
     accelerator.prepare(torch.optim.SGD([{"params": weights}], 1.0))

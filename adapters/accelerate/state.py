@@ -1,4 +1,4 @@
-"""A new Accelerator for each case, which takes some undoing: it keeps its state in singletons."""
+"""Builds a new Accelerator for each case, after clearing the singletons in which Accelerate keeps its state."""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""The loop that Accelerate's documentation gives for `accumulate`. The loader only paces it."""
+"""The loop that Accelerate's documentation gives for `accumulate`.
+
+The data loader only counts steps and ends epochs. The gradients come from `batches`.
+"""
 
 import tempfile
 from collections.abc import Iterator
@@ -41,7 +44,7 @@ def accumulation(flush: bool, steps: int) -> dict[str, Any]:
         raise Unsupported("this release always ends a window with the data")
     options = {"gradient_accumulation_plugin": utils.GradientAccumulationPlugin(steps, sync_with_dataloader=False)}
     if hasattr(utils, "DataLoaderConfiguration"):
-        # In one process this changes no batch, and the scheduler is stepped by another branch.
+        # In one process, split_batches changes no batch, but it tests another branch of the scheduler's step().
         options["dataloader_config"] = utils.DataLoaderConfiguration(split_batches=True)
     return options
 
@@ -80,7 +83,11 @@ class Loop:
 def train(
     flush: bool, one_epoch: bool, config: StepConfig, weights: list[Tensor], batches: list[Batch], mode: str
 ) -> Iterator[Progress]:
-    """Of several epochs, each is two windows if the loop ends a window with the data, and else cuts one in two."""
+    """Train on `batches`, as one epoch if `one_epoch` is set.
+
+    Otherwise, with `flush` (the end of an epoch also ends a window) an epoch is two windows long. Without `flush` it is
+    one window and one micro-batch long, so that a window spans two epochs.
+    """
     epoch = len(batches) if one_epoch else 2 * config.accumulate if flush else config.accumulate + 1
     loop = Loop(flush, config, weights, epoch, mode)
     data = iter(loop.data)
@@ -119,7 +126,7 @@ SUBJECTS = [
     AccumulationSubject(
         "accelerate.Accelerator.accumulate:several-epochs",
         partial(train, True, False),
-        # The history ends before its epoch does, so nothing ends its last window.
+        # The batches run out before the epoch ends, so a short last window is never flushed.
         StepVariant(short_window="carry", overflow="propagate"),
         **_ACCUMULATING,
         **_COMMON,

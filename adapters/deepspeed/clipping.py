@@ -27,7 +27,7 @@ _COMMON: dict[str, Any] = {
     "variant": ClipVariant(eps=1e-6),
     "returns_norm": True,
     "framework": TORCH,
-    # It computes in float32 whatever it is given.
+    # No float64: DeepSpeed computes in float32 whatever the gradients' dtype.
     "dtypes": ("float16", "bfloat16", "float32"),
     "domain": Domain(takes=("threshold", "order")),
     "cpu_shims": (NO_SHARED_MEMORY,),

@@ -110,12 +110,12 @@ SUBJECTS = [
         "deepspeed.initialize:dynamic-scale",
         train,
         modes=_STAGES,
-        # Its floor is 1.
+        # The engine's minimum loss scale is 1.
         domain=Domain(TAKES_A_SCALE, bounds={"loss_scale": (1.0, 2.0**32)}),
         **_FLOAT16,
         **_COMMON,
     ),
-    # Stage 0 is wrong at any other scale, which would hide whatever else it does.
+    # ZeRO stage 0 gives wrong updates at any loss scale but 1, which would hide its other failures.
     StepSubject(
         "deepspeed.initialize:unit-scale", train, modes=_STAGES[:1], domain=Domain(TAKES), **_FLOAT16, **_COMMON
     ),

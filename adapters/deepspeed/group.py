@@ -1,4 +1,4 @@
-"""The process group of one rank that DeepSpeed needs even to clip, kept on the loopback interface."""
+"""Sets up the one-rank process group that DeepSpeed needs even to clip. It uses only the loopback interface."""
 
 import os
 

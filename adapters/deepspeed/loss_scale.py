@@ -15,7 +15,7 @@ def settings(refills: bool, config: ScalerConfig) -> dict[str, Any]:
     return {
         "init_scale": config.initial_scale,
         "scale_window": config.growth_interval,
-        # The class has no default floor; this is that of the engine's configuration.
+        # The class has no default floor, so use the default of the engine's configuration.
         "min_scale": config.floor or 1,
         "delayed_shift": config.hysteresis,
         "consecutive_hysteresis": refills,
@@ -27,7 +27,7 @@ def aborting(refills: bool, config: ScalerConfig) -> Any:
 
 
 def persisting(config: ScalerConfig) -> Any:
-    """Built by the function that ZeRO uses, which has to pass the settings on."""
+    """Build the scaler with `CreateLossScaler`, as ZeRO does, to check that it passes the settings on."""
     options = settings(False, config) | {"raise_error_at_min_scale": False}
     return loss_scaler.CreateLossScaler(torch.float16, 0, True, options)
 

@@ -13,7 +13,7 @@ from stepspec.adapters.torch.schedule import Training
 
 
 def starts_and_peaks(config: ScheduleConfig) -> tuple[Any, Any]:
-    """Plain numbers for one group, and lists for several."""
+    """Return the start and peak rates: numbers for one parameter group, and lists for several."""
     if not config.other_peaks:
         return config.start, config.peak
     peaks = [config.peak, *config.other_peaks]
@@ -67,7 +67,7 @@ def _subject(name: str, make: Callable[..., Any], shape: Any, takes: str, tied: 
     )
 
 
-# A warmup of one step is taken as two.
+# DeepSpeed treats a warmup of one step as two steps.
 _TWO_STEPS = {"warmup": lambda c: 2 if c.warmup == 1 else c.warmup}
 _ENDS_AT_START = {"end": lambda c: c.start}
 _RATIOS = _TWO_STEPS | {"start": lambda c: c.start if c.peak else 0.0, "end": lambda c: c.end if c.peak else 0.0}

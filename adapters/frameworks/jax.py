@@ -24,7 +24,7 @@ class Jax(Framework):
         import jax.experimental
 
         enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
-        # x64 hides float32 behaviour, so it is on for float64 results alone.
+        # x64 mode hides float32 behaviour, so enable it only when testing float64.
         with jax.default_device(_device(device)), enable_x64(dtype == "float64"):
             yield
 

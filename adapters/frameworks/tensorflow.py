@@ -37,10 +37,10 @@ class TensorFlow(Framework):
     def session(self, device: str, dtype: DType) -> Iterator[None]:
         import tensorflow as tf
 
-        # With its own frames filtered out of a traceback, TensorFlow's errors would pass for the adapter's.
+        # Keep TensorFlow's frames in tracebacks. Without them, its errors would be blamed on the adapter.
         filtering = tf.debugging.is_traceback_filtering_enabled()
         tf.debugging.disable_traceback_filtering()
-        # Soft placement runs on the cpu, without a word, whatever the device has no kernel for.
+        # Soft placement silently runs an op on the cpu if the device has no kernel for it.
         soft = tf.config.get_soft_device_placement()
         tf.config.set_soft_device_placement(soft and kind_of(device) == "cpu")
         try:
@@ -75,7 +75,7 @@ class TensorFlow(Framework):
 
     def setup_source(self, device: str, dtype: DType) -> list[str]:
         if kind_of(device) == "cpu":
-            # Unlike entering a device, this leaves the runtime unstarted, so that the cpu can still be split.
+            # Unlike tf.device, this does not start the runtime, so the cpu can still be split into logical devices.
             return ["import tensorflow as tf", "tf.config.set_visible_devices([], 'GPU')"]
         start = [_START_TPU] if kind_of(device) == "tpu" else []
         return ["import tensorflow as tf", *start, f"tf.device({_tensorflow_name(device)!r}).__enter__()"]

@@ -11,7 +11,7 @@ from stepspec.reference.parameters import Sparse
 
 
 def default_device() -> Any:
-    """Where new tensors go. `torch.get_default_device` is younger than some releases that are tested."""
+    """Return the device for new tensors. Some of the tested releases lack `torch.get_default_device`."""
     import torch
 
     return torch.empty(0).device
@@ -45,7 +45,7 @@ class Torch(Framework):
         try:
             probe = torch.zeros(1, device=_torch_name(device))
             probe.cpu()
-        # Each backend has its own way to say that it is absent, from AssertionError to ImportError.
+        # A missing backend raises anything from AssertionError to ImportError, depending on the backend.
         except Exception as error:
             raise MissingDeviceError(f"torch says: {str(error).splitlines()[0][:160]}") from error
         return _name(probe.device)
@@ -60,7 +60,7 @@ class Torch(Framework):
         import torch
 
         if array.dtype.name == "bfloat16":
-            # Viewed on the host, since not every device can reinterpret its memory.
+            # Reinterpret the bits on the cpu, since not every device supports a view as another dtype.
             return torch.tensor(array.view(np.int16), device="cpu").view(torch.bfloat16).to(default_device())
         return torch.tensor(array)
 

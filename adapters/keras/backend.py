@@ -19,7 +19,7 @@ def modes(eager_effort: float, compiled_effort: float) -> tuple[Mode, ...]:
 
 
 def stepper(optimizer: Any, variables: list[Any], mode: str) -> Any:
-    """A function that applies a list of gradients to `variables`."""
+    """Return a function that applies a list of gradients to `variables`."""
     optimizer.build(variables)
     if mode.startswith("jax"):
         import jax

@@ -18,14 +18,14 @@ class Training(Resumable):
         self.start(keras.optimizers.LossScaleOptimizer(inner, config.initial_scale, config.growth_interval))
 
     def step(self, grads: list[Tensor]) -> Stepped:
-        # scale_loss is linear, so this is the backward pass of the scaled loss on every backend.
+        # scale_loss is linear, so scaling the gradients equals backpropagating the scaled loss, on every backend.
         seed = self.optimizer.scale_loss(1.0)
         self.apply([keras.ops.cast(keras.ops.cast(seed, g.dtype) * g, "float32") for g in grads])
         return Stepped([v.value * 1 for v in self.variables], self.optimizer.scale_loss(1.0))
 
     def unscale(self, grads: list[Tensor]) -> Any:
         if self.unscaler is None:
-            # The two parts of `apply` that the benchmarks time. No rule comes here.
+            # Only the benchmarks call this method, to time these two parts of the optimizer's `apply`.
             unscale, check = self.optimizer._unscale_grads, self.optimizer.check_finite
             self.unscaler = compiled(lambda grads: (unscale(grads, self.variables), check(grads)), self.execution)
         return self.unscaler(grads)

@@ -35,7 +35,7 @@ def clip(
 ) -> Clipped:
     variables, optimizer = [keras.Variable(weight, dtype=weight.dtype.name) for weight in weights], make(config)
     optimizer.build(variables)
-    # Each replica's gradient is negated, so that the step from zero is the clipped gradient.
+    # Negate each replica's gradient, so that an SGD step from zero leaves the clipped gradient in the weights.
     on_replicas(lambda mine: optimizer.apply([-grad for grad in mine], variables))(grads)
     return Clipped([variable.value for variable in variables])
 
@@ -47,7 +47,7 @@ class Replicated:
         self.apply = on_replicas(self.on_a_replica)
 
     def on_a_replica(self, grads: list[Tensor]) -> None:
-        # scale_loss is linear, so this is the backward pass of the scaled loss.
+        # scale_loss is linear, so scaling the gradients equals backpropagating the scaled loss.
         seed = self.optimizer.scale_loss(1.0)
         self.optimizer.apply([tf.cast(tf.cast(seed, g.dtype) * g, tf.float32) for g in grads], self.variables)
 

@@ -50,7 +50,7 @@ def train(
         if batch.zero_weights:
             for variable in loop.variables:
                 variable.assign(keras.ops.zeros(variable.shape, variable.dtype))
-        # scale_loss is linear, so this is the backward pass of the scaled loss on every backend.
+        # scale_loss is linear, so scaling the gradients equals backpropagating the scaled loss, on every backend.
         loop.apply([loop.optimizer.scale_loss(grad) for grad in batch.grads])
         average = [variable.value * 1 for variable in loop.optimizer.variables if variable.name.endswith("average")]
         counter = keras.ops.convert_to_numpy(loop.optimizer.iterations)

@@ -20,7 +20,7 @@ class Repeating(Automatic):
 
 
 class Unindexed(Repeating):
-    """It leaves out the optional `batch_idx`, by which the Trainer itself finds the end of a window."""
+    """Omits the optional `batch_idx` argument. The Trainer itself uses that index to find the end of a window."""
 
     def training_step(self, index: Tensor) -> Tensor:  # type: ignore[override]
         return super().training_step(index, 0)
@@ -29,7 +29,7 @@ class Unindexed(Repeating):
 def fit_epochs(
     kind: Any, config: StepConfig, weights: list[Tensor], batches: list[Batch], mode: str
 ) -> Iterator[Progress]:
-    """The last epoch is filled up with batches that are not watched, so no window is short."""
+    """Pad the last epoch with extra batches so that no window is short. Their results are not reported."""
     length = 2 * config.accumulate
     module = kind(config, weights, batches + batches[-1:] * length, mode)
     with tempfile.TemporaryDirectory() as folder:

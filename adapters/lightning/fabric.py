@@ -46,12 +46,12 @@ class Loop:
 
     def feed(self, config: StepConfig, grads: list[Tensor], ends_window: bool) -> None:
         with self.fabric.no_backward_sync(self.model, enabled=not ends_window):
-            # Fabric would cast a list of inputs to float16.
+            # Pass an iterator, because Fabric would cast a list of inputs to float16.
             self.fabric.backward(self.model(iter(grads)) / config.accumulate)
         if not ends_window:
             return
         if config.clip_norm is not None:
-            # The default raises on the overflows that a scaler is there to skip.
+            # By default, clip_gradients raises on an overflow that the scaler should skip.
             with fused_clipping_may_be_refused():
                 self.fabric.clip_gradients(
                     self.model, self.optimizer, max_norm=config.clip_norm, error_if_nonfinite=False

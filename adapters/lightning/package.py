@@ -9,7 +9,7 @@ _UNIFIED = lightning_package() == "lightning"
 PYTORCH_NAME = "lightning.pytorch" if _UNIFIED else "pytorch_lightning"
 FABRIC_NAME = "lightning.fabric" if _UNIFIED else "lightning_fabric"
 
-# The torchmetrics of Lightning 1.4's time uses this module without importing it.
+# Old releases of torchmetrics, as used with Lightning 1.4, use tqdm.auto without importing it.
 import_module("tqdm.auto")
 pl = import_module(PYTORCH_NAME)
 # Releases before 1.9 have no Fabric, and its subjects are then unsupported.

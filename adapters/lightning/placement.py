@@ -1,4 +1,4 @@
-"""What the Trainer and Fabric share: where they run, and the combination that both refuse."""
+"""Helpers for both the Trainer and Fabric: device options, and their refusal to clip for a fused optimizer."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""Where the Trainer of Lightning 1.x is called otherwise than today's."""
+"""Handles the differences between the Trainer's API in Lightning 1.x and in current releases."""
 
 from functools import partial
 from typing import Any
@@ -11,24 +11,24 @@ def before(major: int, minor: int) -> bool:
 
 
 CPU_SCALER_SHIMS = ("lifts the check by which this release refuses a scaler on a CPU",) if before(1, 5) else ()
-# Before 1.6, global_step moves after the last hook of a batch.
+# Before 1.6, global_step is incremented after a batch's last hook, too late for a callback to report it.
 REPORTS = ("scale",) if before(1, 6) else ("counter", "scale")
 
 
 def precision_plugin(device: Any, scaler: Any) -> Any:
-    """On a CPU the flag "16-mixed" means bfloat16 and no scaler, so the plugin is given."""
+    """Build the mixed-precision plugin directly, because on a CPU "16-mixed" means bfloat16 with no scaler."""
     names = ("MixedPrecision", "MixedPrecisionPlugin", "NativeMixedPrecisionPlugin")
     kinds = [getattr(pl.plugins, name) for name in names if hasattr(pl.plugins, name)]
     if not before(1, 9):
         return kinds[0](16 if before(2, 0) else "16-mixed", device.type, scaler)
-    # Until 1.9, MixedPrecisionPlugin is the abstract parent of this one.
+    # Before 1.9, MixedPrecisionPlugin is abstract, so use its subclass NativeMixedPrecisionPlugin.
     plugin = kinds[-1]() if before(1, 5) else kinds[-1](16, device.type)
     plugin.scaler = scaler
     return plugin
 
 
 def quiet_trainer(**options: Any) -> Any:
-    """A Trainer that logs, prints and saves nothing of its own accord."""
+    """Return a Trainer with logging, console output and automatic checkpoints turned off."""
     if not before(1, 5):
         return pl.Trainer(
             logger=False, enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False, **options

@@ -1,4 +1,4 @@
-"""Lightning's Trainer, under automatic and manual optimization. A batch is an index into the history."""
+"""Lightning's Trainer, under automatic and manual optimization. The data loader yields indices into `batches`."""
 
 import tempfile
 from collections.abc import Iterator
@@ -57,7 +57,7 @@ class Automatic(pl.LightningModule):  # type: ignore[name-defined, misc]
         return optimizers, [{"scheduler": self.scheduler_for(each), "interval": "step"} for each in optimizers]
 
     if before(1, 9):
-        # These take the schedulers of PyTorch 2 for custom ones, which need this hook.
+        # Releases before 1.9 mistake PyTorch 2's schedulers for custom ones, which need this hook.
         def lr_scheduler_step(self, scheduler: Any, *_: Any) -> None:
             scheduler.step()
 
@@ -100,14 +100,14 @@ class Watch(pl.Callback):  # type: ignore[name-defined, misc]
             trainer.save_checkpoint(self.checkpoint)
 
     def on_train_epoch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
-        # Once training has ended, the model holds the average.
+        # Save now: after training ends, the model's weights are replaced by their average.
         if self.averaging:
             trainer.save_checkpoint(self.checkpoint)
 
     def on_train_batch_end(self, trainer: Any, module: Any, *_: Any, **__: Any) -> None:
         scale, average = self.scaler and self.scaler.get_scale(), None
         if self.averaging:
-            # A checkpoint is the public way to the average.
+            # The checkpoint hook is the public API for reading the averaged weights.
             saved = {"state_dict": {}}
             self.averaging.on_save_checkpoint(trainer, module, saved)
             average = copies_of(saved["state_dict"].values())
@@ -139,7 +139,7 @@ def trainer_for(config: StepConfig, module: Any, watch: Any, epochs: int) -> Any
 
 
 def fit(kind: Any, config: StepConfig, weights: list[Tensor], batches: list[Batch], mode: str) -> Iterator[Progress]:
-    """Each stretch between two resumes is an epoch, since a Trainer that resumes within one starts its data again."""
+    """Run the batches between two resumes as one epoch, because a Trainer resumed mid-epoch restarts its data."""
     cuts = [0, *(index for index, batch in enumerate(batches) if batch.resume), len(batches)]
     with tempfile.TemporaryDirectory() as folder:
         watch = Watch(folder)
@@ -180,7 +180,7 @@ SUBJECTS = [
         domain=Domain(TAKES_A_SCALE),
         **_SCALED,
     ),
-    # What goes wrong within a window would hide whether the same rule holds for the Trainer's default, which has none.
+    # The Trainer's default is no accumulation. Test it separately, or accumulation bugs would hide its verdicts.
     StepSubject(
         "lightning.Trainer:no-accumulation",
         partial(fit, Automatic),

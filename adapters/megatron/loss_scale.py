@@ -12,7 +12,7 @@ from stepspec.adapters import TORCH, Domain, LossScaleSubject, ScalerConfig, Ste
 
 
 class OnDevice(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Puts on `device` the tensors for which the scaler names CUDA."""
+    """Redirects to `device` the tensors that the scaler hard-codes to CUDA."""
 
     def __init__(self, device: Any):
         super().__init__()
@@ -39,7 +39,7 @@ class Tracking:
         with on(self.device):
             self.scaler = DynamicGradScaler(
                 config.initial_scale,
-                # The class has no default; this is that of Megatron's OptimizerConfig.
+                # The class has no default floor, so use the default of Megatron's OptimizerConfig.
                 config.floor or 1.0,
                 config.growth_factor,
                 config.backoff_factor,

@@ -25,7 +25,7 @@ class Training:
             max_lr=config.peak,
             min_lr=config.end,
             lr_warmup_steps=config.warmup,
-            # It wants a length even for the styles that have no end.
+            # The scheduler requires a length even for the decay styles that have no end.
             lr_decay_steps=2**40 if config.total is None else config.total,
             lr_decay_style="WSD" if config.stable or config.shape == "one-minus-sqrt" else style,
             wsd_decay_steps=config.decay,
@@ -49,7 +49,7 @@ class Training:
         return self.scheduler.state_dict()
 
     def load(self, saved: Any) -> None:
-        # By default the checkpoint's settings replace those of the new run, so it is given others.
+        # By default the checkpoint's settings override the new run's. Start with different settings to check that.
         self.scheduler = self.make(
             max_lr=1e3, min_lr=1e2, lr_warmup_steps=0, lr_decay_steps=1, lr_decay_style="constant"
         )
@@ -77,6 +77,6 @@ SUBJECTS = [
     _subject("linear", "end stable decay", own_ends=True),
     _subject("cosine", "end stable decay"),
     _subject("one-minus-sqrt", "end stable decay"),
-    # With no warmup it counts from one step, which is a curve of its own.
+    # With no warmup, Megatron decays as if the warmup were one step, which gives a different curve.
     _subject("inverse-sqrt", "end", bounds={"warmup": (1, 2**31)}, tied={"decay": lambda c: c.warmup}),
 ]

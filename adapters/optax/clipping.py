@@ -59,7 +59,7 @@ def clip(
 
 
 def clip_rows(config: ClipConfig, grads: list[Tensor], weights: list[Tensor], mode: str) -> Clipped:
-    """One `axis` cannot suit leaves of several ranks, so each has a transformation of its own."""
+    """Clip each leaf with its own transformation, because no single `axis` suits leaves of different `ndim`."""
     if "axis" not in inspect.signature(optax.adaptive_grad_clip).parameters:
         raise Unsupported("this release cannot be told the axes of a unit")
     clipped = []

@@ -72,7 +72,7 @@ def warmup_stable_decay(config: ScheduleConfig) -> Any:
 
 
 def share(steps: int, total: int) -> float:
-    """The fraction that optax, which truncates, turns back into `steps`."""
+    """Return `steps / total`, rounded up just enough that optax gets `steps` back when it multiplies and truncates."""
     return min(1.0, math.nextafter(steps / total, 2)) if steps else 0.0
 
 
@@ -158,7 +158,7 @@ _EXPONENTIAL = "end stable decay factor staircase"
 
 SUBJECTS = [
     _subject("optax.constant_schedule", constant, "", shape="constant"),
-    # Its documentation asks for a positive length.
+    # optax's documentation requires a positive warmup length.
     _subject("optax.warmup_constant_schedule", warmup_constant, "start warmup", _SOME_WARMUP, shape="constant"),
     _subject("optax.linear_schedule", linear, "end stable decay", shape="linear", variant=RISES),
     _subject("optax.polynomial_schedule", polynomial, "end stable decay power", shape="polynomial", variant=RISES),
@@ -183,7 +183,7 @@ SUBJECTS = [
         _DIVIDED_FROM_PEAK,
         shape="one-cycle-cosine",
     ),
-    # A round fraction, as users give it, seldom divides the run; in a short one the warmup is truncated to nothing.
+    # Users pass a round pct_start, which is seldom a whole number of steps. In a short run the warmup truncates to 0.
     _subject(
         "optax.cosine_onecycle_schedule:tenth",
         partial(cosine_one_cycle, 0.1),

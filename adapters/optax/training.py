@@ -1,4 +1,4 @@
-"""optax's wrappers that accumulate and skip, and the loop that they and JAX's loss scalers are run in."""
+"""optax's wrappers that accumulate and skip updates, and the training loop for them and for JAX's loss scalers."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -47,7 +47,7 @@ def multi_steps(config: StepConfig) -> Any:
 
 
 def summing(config: StepConfig) -> Any:
-    """The window's length is given in its other form too, as a schedule."""
+    """Sum the gradients instead of averaging them. Also pass the window's length as a schedule, to test that form."""
     wrapper = optax.MultiSteps(inner(config), optax.constant_schedule(config.accumulate), use_grad_mean=False)
     return wrapper.gradient_transformation()
 
@@ -70,7 +70,11 @@ def guard_inside(config: StepConfig) -> Any:
 
 
 def unscaled(config: StepConfig) -> tuple[Any, Callable[..., Any]]:
-    """A scaler is its first state, and a function to its next state, the gradients and whether they are finite."""
+    """The `scaling` function for a loop with no loss scale.
+
+    Every `scaling` function returns the scaler's initial state and a function. That function maps (state, weights,
+    gradients) to the next state, the unscaled gradients and whether they are finite.
+    """
     return None, lambda scaler, weights, grads: (scaler, grads, True)
 
 
@@ -108,7 +112,7 @@ def train(
 
 
 def under_a_scaler(name: str, scaling: Callable[..., Any]) -> StepSubject:
-    """`optax.MultiSteps` with its state and weights kept as they were wherever `scaling` finds an overflow."""
+    """Return a subject that runs `optax.MultiSteps`, and keeps the old state and weights when `scaling` overflows."""
     return StepSubject(
         name,
         partial(train, multi_steps, scaling),

@@ -41,7 +41,7 @@ def with_gradients(grads: list[Tensor], weights: Iterable[Tensor]) -> list[Tenso
     parameters = [paddle.nn.Parameter(weight) for weight in weights]
     for grad, parameter in zip(grads, parameters, strict=True):
         if isinstance(grad, Sparse):
-            # A sparse embedding is what gives a gradient as slices.
+            # Backpropagate through a sparse embedding to get a sparse gradient.
             paddle.nn.functional.embedding(paddle.to_tensor(grad.indices), parameter, sparse=True).backward(
                 paddle.to_tensor(grad.values)
             )
@@ -65,7 +65,7 @@ def norm_in_place(config: ClipConfig, parameters: Iterable[Tensor]) -> Any:
 
 
 def norm_or_error(config: ClipConfig, parameters: Iterable[Tensor]) -> Any:
-    """It gives a lone parameter as a bare tensor."""
+    """Clip with `error_if_nonfinite`. Pass a single parameter as a bare tensor, to test that form."""
     given = parameters[0] if isinstance(parameters, list) and len(parameters) == 1 else parameters
     return paddle.nn.utils.clip_grad_norm_(given, config.threshold, error_if_nonfinite=True)
 
@@ -87,7 +87,7 @@ def _subject(name: str, call: Callable[..., Clipped], **declared: Any) -> Clippi
     return ClippingSubject(name, call, framework=PADDLE, requires=(name.partition(":")[0],), **declared)
 
 
-# These refuse any other threshold, with an error that says so.
+# ClipGradByNorm and ClipGradByValue reject a threshold that is not positive, with a clear error.
 _POSITIVE = Domain(takes=("threshold",), tied={"threshold": lambda c: c.threshold if c.threshold > 0 else 1.0})
 _BRIEFLY: dict[str, Any] = {"dtypes": ("float32",), "modes": (Mode("eager", effort=0.25),)}
 
@@ -101,7 +101,7 @@ SUBJECTS = [
         dtypes=("float32",),
         domain=_POSITIVE,
     ),
-    # It is given no sparse gradient, which it reads as a dense one, corrupting the process.
+    # No sparse gradients: ClipGradByValue reads one as if it were dense, which corrupts the process.
     _subject("paddle.nn.ClipGradByValue", partial(clip_in_sgd, by_value), kind="value", domain=_POSITIVE),
     _subject(
         "paddle.nn.utils.clip_grad_norm_",

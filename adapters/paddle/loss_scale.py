@@ -1,4 +1,4 @@
-"""Paddle's `GradScaler`, and the two operations that its static graphs scale with."""
+"""Paddle's `GradScaler`, and the two operations that do loss scaling in its static graphs."""
 
 from contextlib import nullcontext
 from typing import Any
@@ -23,7 +23,7 @@ LIFTS_THE_CPU_CHECK = "lifts the check by which the scaler switches itself off o
 
 
 def cpu_check_lifted() -> Any:
-    # The scaler asks the tracer whether this is an accelerator, and nothing else.
+    # The scaler uses the tracer only to check for an accelerator, so mocking it changes nothing else.
     return mock.patch("paddle.amp.grad_scaler._dygraph_tracer") if paddle.get_device() == "cpu" else nullcontext()
 
 
@@ -60,14 +60,14 @@ class Training:
         return self.scaler.state_dict()
 
     def load(self, saved: Any) -> None:
-        # The state holds the settings too.
+        # The saved state includes the settings, so load it into a scaler built with the defaults.
         with cpu_check_lifted():
             self.scaler = paddle.amp.GradScaler()
         self.scaler.load_state_dict(saved)
 
 
 class Operations:
-    """The state is the caller's own tensors, so there is nothing of Paddle's to save."""
+    """Loss scaling by the static-graph operations. The caller holds all the state, so there is no `save` to test."""
 
     def __init__(self, config: ScalerConfig, weights: list[Tensor], mode: str):
         self.weights, self.scale = weights, paddle.to_tensor([config.initial_scale], "float32")

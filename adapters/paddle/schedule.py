@@ -40,7 +40,7 @@ def restarts(config: ScheduleConfig, last_epoch: int = -1) -> Any:
 
 
 def noam(config: ScheduleConfig, last_epoch: int = -1) -> Any:
-    # Its rate argument is the peak times the root of the warmup and of the model's width.
+    # NoamDecay's learning_rate argument is peak * sqrt(warmup_steps * d_model).
     return lr.NoamDecay(256, config.warmup, config.peak * (config.warmup * 256) ** 0.5, last_epoch)
 
 
@@ -110,11 +110,11 @@ def _subject(name: str, make: Callable[..., Any], shape: Any, domain: Domain, **
     )
 
 
-# LinearWarmup asserts that it rises.
+# LinearWarmup asserts that the start rate is below the peak.
 _RISING = {"start": lambda c: c.start if c.start < c.peak else 0.0}
 _SHARE_OF_PEAK = {"start": lambda c: min(c.start, c.peak) or c.peak / 25}
 _CYCLE = Domain(("start", "end", "warmup", "decay"), tied=_SHARE_OF_PEAK)
-# It refuses three phases unless the first is under half of the run, which takes a tail of two steps.
+# With three phases, OneCycleLR requires the first to be under half of the run, so the tail needs at least two steps.
 _THREE_PHASES = Domain(
     ("start", "end", "warmup", "tail"),
     tied=_SHARE_OF_PEAK | {"decay": lambda c: c.warmup, "tail": lambda c: max(c.tail or 0, 2)},

@@ -48,7 +48,7 @@ def train(
     unscales_first: bool, config: StepConfig, weights: list[Tensor], batches: list[Batch], mode: str
 ) -> Iterator[Progress]:
     weights = [paddle.nn.Parameter(weight) for weight in weights]
-    # An optimizer's state is saved under generated names, which a new process would start afresh.
+    # Optimizer state is saved under generated names. Reset the name generator for each build, as a new process would.
     names = paddle.utils.unique_name.switch()
     scaler, scheduler, optimizers = build(config, weights)
     try:

@@ -1,1 +1,1 @@
-"""The targets `safe-torch`, `safe-jax` and `safe-tensorflow`: the drop-ins, called as any library is."""
+"""The targets `safe-torch`, `safe-jax` and `safe-tensorflow`, which test the drop-ins like any other library."""

@@ -1,4 +1,4 @@
-"""The schedule that every framework's drop-in shares."""
+"""The options and subjects that the drop-in schedules of all three frameworks share."""
 
 from collections.abc import Callable
 from typing import Any

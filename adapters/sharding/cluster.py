@@ -1,4 +1,4 @@
-"""Ranks on other machines. Under torchrun, an agent on each takes its orders through the job's store."""
+"""Runs ranks on other machines. Under torchrun, each rank has an agent that reads commands from the job's store."""
 
 import itertools
 import os
@@ -26,19 +26,19 @@ def _store() -> Any:
 
 
 def order(agent: int, *words: Any) -> str:
-    """The key under which the reply will come. A new order cancels the one before."""
+    """Send a command to an agent, and return the store key for its reply. A new command cancels the previous one."""
     number = _store().add(f"orders/{agent}", 1)
     _store().set(f"order/{agent}/{number}", pickle.dumps(words))
     return f"reply/{agent}/{number}"
 
 
 def _settings() -> dict[str, str]:
-    """The plug-ins to import, and the switches against a fall-back, which the worker was started with."""
+    """Return the worker's environment variables that name plug-ins to import or disable fallback to the CPU."""
     return {name: value for name, value in os.environ.items() if name == "STEPSPEC_IMPORT" or "FALLBACK" in name}
 
 
 class RemoteRank:
-    """What a `Rank` is, for one that an agent holds."""
+    """A proxy with the interface of `Rank`, for a rank that an agent runs."""
 
     def __init__(self, agent: int, *arguments: Any):
         self._agent, self._key = agent, order(agent, "start", _settings(), *arguments)
@@ -60,7 +60,7 @@ class RemoteRank:
 
 
 def across_the_cluster(adapter_file: Source, kind: str, size: int) -> list[Any]:
-    """Rank 0 is on this machine. Where fewer are wanted than there are, the others are the furthest from it."""
+    """Start `size` ranks, with rank 0 on this machine. If the job has more, use its highest-numbered agents."""
     meeting = (*_address(), f"stepspec/group/{_store().add('groups', 1)}")
     spare = int(os.environ["STEPSPEC_RANKS"]) - size
     others = [RemoteRank(spare + rank, adapter_file, kind, meeting, rank, size) for rank in range(1, size)]
@@ -68,7 +68,7 @@ def across_the_cluster(adapter_file: Source, kind: str, size: int) -> list[Any]:
 
 
 def act_as_agent(agent: int, device_index: int) -> None:
-    """Until it is told to exit."""
+    """Run the commands sent to `agent`, until the "exit" command."""
     rank = None
     for number in itertools.count(1):
         while not _store().check([key := f"order/{agent}/{number}"]):

@@ -26,12 +26,12 @@ def rank_count() -> int:
 
 
 def start(device: Any, size: int) -> tuple[Any, list[Any]]:
-    """The first rank is on `device`, and the others on the devices after it."""
+    """Start `size` ranks: the first on `device`, and the others on the devices after it."""
     kind, first = device.type, device.index or 0
     path = getattr(sys.modules.get(ADAPTER_FILE_MODULE), "__file__", None)
     adapter_file = (path, "".join(linecache.getlines(path))) if path else None
     if size > 1 and "STEPSPEC_CLUSTER" in os.environ:
-        # Imported here, so that repro scripts, which copy what this module imports, leave it out.
+        # A local import keeps the cluster code out of repro scripts, which copy this module's top-level imports.
         from stepspec.adapters.sharding.cluster import across_the_cluster
 
         return None, across_the_cluster(adapter_file, kind, size)
@@ -49,10 +49,10 @@ def stop(size: int) -> None:
 
 
 def on_ranks(device: Any, function: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
-    """Call `function` on as many ranks as there are `arguments`, each with its own. An error on any is raised here."""
+    """Call `function` on one rank for each tuple in `arguments`. An error on any rank is raised here."""
     size, jobs = len(arguments), [pickle.dumps((function, each)) for each in arguments]
     if size not in RUNNING:
-        # A cluster's agents hold one rank each.
+        # A cluster's agent runs one rank at a time, so stop any other multi-rank group first.
         for other in [other for other in RUNNING if size > 1 and other > 1]:
             stop(other)
         RUNNING[size] = start(device, size)

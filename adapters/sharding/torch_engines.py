@@ -26,6 +26,6 @@ def under(engine: str, weights: list[Tensor]) -> Any:
         return torch.nn.parallel.DistributedDataParallel(model)
     from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
-    # Averaging in float32 or wider returns the gradient that every rank was given.
+    # Reduce in float32 or wider, so that averaging the same gradient over the ranks leaves it unchanged.
     policy = MixedPrecisionPolicy(reduce_dtype=torch.promote_types(weights[0].dtype, torch.float32))
     return fully_shard(model, mesh=mesh(), mp_policy=policy)

@@ -1,4 +1,4 @@
-"""Deals whole tensors out to PyTorch ranks, and puts the pieces together again."""
+"""Splits tensors among PyTorch ranks, and reassembles the shards."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -23,13 +23,13 @@ def is_mine(placement: str) -> bool:
 
 
 def my_rows(leaf: Tensor) -> Tensor:
-    """As `torch.chunk` cuts, and DTensor with it: the last ranks may have fewer rows, or none."""
+    """Return this rank's rows, split as `torch.chunk` and DTensor do: the last ranks may have fewer rows, or none."""
     rank, rows = torch.distributed.get_rank(), -(-len(leaf) // torch.distributed.get_world_size())
     return leaf[rank * rows : (rank + 1) * rows].clone()
 
 
 def my_share(layout: str, placements: Sequence[str], leaves: list[Tensor]) -> list[Tensor]:
-    """On a rank: what it holds of the whole leaves, on its own device."""
+    """Return this rank's part of the full `leaves`, on its own device."""
     share = []
     for index, whole in enumerate(leaves):
         placement, leaf = placement_of(placements, index), whole.to(default_device())
@@ -45,14 +45,14 @@ def my_share(layout: str, placements: Sequence[str], leaves: list[Tensor]) -> li
 
 
 def my_stretch(leaves: list[Tensor]) -> list[Tensor]:
-    """On a data-parallel rank: gradients whose sum over the ranks is `leaves`."""
+    """Return this data-parallel rank's gradients, chosen so that their sum over the ranks is `leaves`."""
     place = torch.distributed.get_rank(), torch.distributed.get_world_size()
     masks = [torch.tensor(stretch(leaf.shape, *place)) for leaf in leaves]
     return [torch.where(mask, leaf.to(mask.device), 0) for mask, leaf in zip(masks, leaves, strict=True)]
 
 
 def for_the_host(value: Any) -> Any:
-    """On a rank. It refuses a tensor that the library has moved off the rank's device."""
+    """Copy this rank's part of a result to the CPU. Raise if the library moved it off the rank's device."""
     if not isinstance(value, torch.Tensor):
         return value
     local = (value.to_local() if hasattr(value, "placements") else value).detach()
@@ -62,12 +62,12 @@ def for_the_host(value: Any) -> Any:
 
 
 def whole_number(value: Any) -> Any:
-    """On every rank at once. A norm may be a DTensor that is yet to be reduced."""
+    """Return a scalar's full value. All ranks must call this together: a norm may be a DTensor not yet reduced."""
     return for_the_host(value.full_tensor() if hasattr(value, "placements") else value)
 
 
 def reassembled(placements: Sequence[str], rank: int, shares: list[list[Tensor]], like: list[Tensor]) -> list[Tensor]:
-    """On the host: the whole leaves, with the replicated ones as `rank` has them."""
+    """Rebuild the full leaves from the ranks' `shares`, in the calling process. Replicated leaves come from `rank`."""
     remaining, leaves = [iter(share) for share in shares], []
     for index, original in enumerate(like):
         placement = placement_of(placements, index)

@@ -50,10 +50,10 @@ def _subject(name: str, operation: Callable[..., Any], **declared: Any) -> Clipp
 _GLOBAL: dict[str, Any] = {
     "returns_norm": True,
     "mixed_dtypes": False,
-    # Its documentation asks for a threshold above zero.
+    # The documentation of clip_by_global_norm requires a threshold above zero.
     "domain": Domain(takes=("threshold",), tied={"threshold": lambda c: c.threshold if c.threshold > 0 else 1.0}),
 }
-# A threshold that is a tensor takes another branch than a number does.
+# TensorFlow takes a different code path when the threshold is a tensor rather than a number.
 _IN_A_TENSOR: dict[str, Any] = {"dtypes": ("float32",), "modes": modes(0.25, 0.0)[:1]}
 
 
@@ -64,7 +64,7 @@ SUBJECTS = [
         "tf.clip_by_value",
         by_value,
         kind="value",
-        # Its documentation asks for a minimum no greater than the maximum.
+        # The documentation of clip_by_value requires a minimum no greater than the maximum.
         domain=Domain(takes=("threshold",), bounds={"threshold": (0.0, math.inf)}),
     ),
     _subject("tf.clip_by_global_norm:tensor-arguments", by_given_norm, **_GLOBAL, **_IN_A_TENSOR),

@@ -1,4 +1,4 @@
-"""TensorFlow's own loss scaler, which lives on in `tf.compat.v1`. That of `tf.keras` is the `keras` target's."""
+"""TensorFlow's own loss scaler, in `tf.compat.v1`. The `keras` target covers the one in `tf.keras`."""
 
 import tempfile
 from dataclasses import replace

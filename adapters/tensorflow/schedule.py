@@ -1,4 +1,4 @@
-"""TensorFlow's own schedules, which live on in `tf.compat.v1`. Those of `tf.keras` are the `keras` target's."""
+"""TensorFlow's own schedules, in `tf.compat.v1`. The `keras` target covers the ones in `tf.keras`."""
 
 from collections.abc import Callable
 from functools import partial

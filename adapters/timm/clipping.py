@@ -1,4 +1,4 @@
-"""timm's adaptive clipping, and the function that chooses between that and PyTorch's."""
+"""timm's adaptive clipping, and `dispatch_clip_grad`, which calls either that or PyTorch's clipping."""
 
 from collections.abc import Iterable
 from functools import partial

@@ -1,4 +1,4 @@
-"""timm's modules, which need only PyTorch, imported whether or not its models can be."""
+"""Imports the timm modules under test, which need only PyTorch, even if timm's models cannot be imported."""
 
 import importlib.util
 import sys
@@ -19,5 +19,5 @@ def timm_module(name: str) -> ModuleType:
     return importlib.import_module(f"timm.{name}")
 
 
-# Now, so that a timm which cannot be imported is one error, and its version is reported.
+# Import timm at load time, so that a failed import is reported once, and timm's version appears in the report.
 timm_module("scheduler")

@@ -61,7 +61,7 @@ class Training:
 
     def seek(self, step: int) -> None:
         self.updates = step
-        # timm's script calls both, and a scheduler heeds the one that it counts in.
+        # timm's training script calls both. A scheduler responds only to the one for its unit, updates or epochs.
         self.scheduler.step_update(step)
         self.scheduler.step(step)
 
@@ -81,7 +81,7 @@ class Training:
 def _subject(name: str, make: Callable[..., Any], shape: Any, domain: Domain, **variant: Any) -> ScheduleSubject:
     # warmup_lr_init is one rate for all groups.
     tied = {"start": lambda c: 0.0 if c.other_peaks else c.start, **domain.tied}
-    # Those that are at timm's default of no warmup prefix are also at its default of counting epochs.
+    # The subjects that keep timm's default of no warmup_prefix also keep its default of counting in epochs.
     in_epochs = variant.get("decay_clock") == "run"
     return ScheduleSubject(
         f"timm.scheduler.{name}",
@@ -97,7 +97,7 @@ def _subject(name: str, make: Callable[..., Any], shape: Any, domain: Domain, **
     )
 
 
-# cycle_decay shrinks the peak itself, which is the specification's curve where the end is zero.
+# cycle_decay multiplies the peak itself, which matches the specification's curve only if the end rate is zero.
 _RESTARTS = Domain(("end", "factor", "cycle_growth", "cycles"), tied={"factor": lambda c: 1.0 if c.end else c.factor})
 _END, _POWER, _STABLE = Domain(("end",)), Domain(("end", "power")), Domain(("end", "stable"))
 

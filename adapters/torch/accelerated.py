@@ -1,4 +1,4 @@
-"""The singletons and loss scale of an `Accelerator`, which Accelerate and the transformers Trainer share."""
+"""Resets an `Accelerator`'s singletons and sets its loss scale, for the Accelerate and transformers adapters."""
 
 from typing import Any
 
@@ -10,17 +10,17 @@ GIVES_A_SCALER = "gives the Accelerator a GradScaler, since it makes none on a C
 
 
 def forget_earlier_accelerators() -> None:
-    # Accelerate is optional in transformers.
+    # A local import, because transformers can be installed without Accelerate.
     from accelerate import state
 
     for name in ("AcceleratorState", "GradientState", "PartialState"):
-        # Older releases lack PartialState, and the methods that do this.
+        # Older releases lack PartialState and the reset methods, so clear the shared state directly.
         if hasattr(state, name):
             getattr(state, name)._shared_state.clear()
 
 
 def set_scale(accelerator: Any, config: StepConfig, weights: list[Tensor]) -> None:
-    """Where it has made a scaler, that one is kept, and loaded as from a checkpoint."""
+    """Set the loss scale. On a CPU, give the Accelerator a scaler. Elsewhere, load the state into its own scaler."""
     if weights[0].device.type == "cpu":
         accelerator.scaler, accelerator.native_amp = scaler_for(config, weights), True
     else:

@@ -16,7 +16,7 @@ def norm(config: ClipConfig, parameters: Iterable[Tensor], grads: list[Tensor], 
 
 
 def norm_or_error(config: ClipConfig, parameters: Iterable[Tensor], grads: list[Tensor], mode: str) -> Any:
-    """It leaves `foreach` to PyTorch, and gives a lone parameter as a bare tensor."""
+    """Clip with `error_if_nonfinite` and the default `foreach`. Pass a single parameter as a bare tensor."""
     given = parameters[0] if isinstance(parameters, list) and len(parameters) == 1 else parameters
     return torch.nn.utils.clip_grad_norm_(given, config.threshold, config.order, error_if_nonfinite=True)
 

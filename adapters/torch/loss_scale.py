@@ -75,7 +75,7 @@ class Training:
 
 
 class Restarting(Training):
-    """The state holds the settings too, so it is loaded into a scaler that has been told none."""
+    """Resumes into a scaler built with the defaults, because the saved state includes the settings."""
 
     def load(self, saved: Any) -> None:
         self.scaler = torch.amp.GradScaler(default_device().type)

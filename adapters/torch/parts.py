@@ -1,4 +1,4 @@
-"""What every training loop on PyTorch is given: a model, an optimizer, a schedule and a scaler."""
+"""The parts that all the PyTorch training loops share: a model, an optimizer, a schedule and a scaler."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -47,11 +47,11 @@ def zero(weights: Iterable[Tensor]) -> None:
 
 
 class Model(torch.nn.Module):  # type: ignore[misc]
-    """Its output is a loss that has exactly the gradients that it is given."""
+    """A model whose `forward(grads)` returns a loss with exactly those gradients."""
 
     def __init__(self, weights: list[Tensor]):
         super().__init__()
-        # Its own parameters and no child's, since ZeRO-3 gathers them for the module that is called.
+        # Register the parameters here and not in a submodule, since ZeRO-3 gathers those of the module that is called.
         for index, weight in enumerate(copies_of(weights)):
             self.register_parameter(f"leaf{index}", torch.nn.Parameter(weight))
 

@@ -40,7 +40,7 @@ def measure_share(measure: Measure, config: NoiseConfig, mode: str, windows: Win
 def across_ranks(
     measure: Measure, config: NoiseConfig, windows: list[list[MicroBatch]], mode: str
 ) -> Iterable[Reading]:
-    """Rank 0's readings, with each window dealt out between the ranks."""
+    """Split each window's micro-batches between the ranks, and return rank 0's readings."""
     if config.replicas == 1:
         return measure(config, windows, mode)
     return on_each_rank(measure, [[window[rank::2] for window in windows] for rank in range(2)], config, mode)

@@ -1,4 +1,7 @@
-"""PyTorch's schedulers, observed through `torch.optim.SGD`. In float64 a rate is a float, in float32 a tensor."""
+"""PyTorch's schedulers, observed through `torch.optim.SGD`.
+
+The learning rate is passed as a Python float for float64 results, and as a tensor for float32 results.
+"""
 
 import copy
 from collections.abc import Callable
@@ -47,7 +50,7 @@ def restarts(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> An
 def one_cycle(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
     # torch counts the step at which the end is reached as part of the cycle.
     total_steps = (config.total or 0) + 1
-    # The linear subject gives the length in its other form.
+    # The linear subject passes the length as epochs and steps_per_epoch, to test that form too.
     epochs = 2 - total_steps % 2
     in_epochs = {"epochs": epochs, "steps_per_epoch": total_steps // epochs}
     return lr_scheduler.OneCycleLR(
@@ -120,7 +123,7 @@ def _subject(name: str, make: Callable[..., Any], shape: Any, domain: Domain, **
     )
 
 
-# LinearLR takes factors of the peak: one above 0 to start from, and neither above 1.
+# LinearLR takes factors of the peak. The start factor must be above 0, and neither factor may be above 1.
 _START = {"start": lambda c: min(c.start, c.peak) or c.peak / 10}
 _END = {"end": lambda c: min(c.end, c.peak)}
 _CYCLE = _START | {"end": lambda c: c.end or c.start / 1e4 if c.peak else 0.0}

@@ -1,4 +1,4 @@
-"""Schedules as the Trainer builds them: by name, through `get_scheduler`, which has to pass their options on."""
+"""Schedules built by name through `get_scheduler`, as the Trainer does, to check that it passes their options on."""
 
 import inspect
 import tempfile
@@ -59,7 +59,7 @@ def by_the_trainer(name: str, config: ScheduleConfig, optimizer: Any) -> Any:
 
 
 class NamedTraining:
-    """It has no `load_at`, since `get_scheduler` takes no step to start from."""
+    """`Training` without `load_at`, since `get_scheduler` takes no step to start from."""
 
     def __init__(self, make: Callable[..., Any], config: ScheduleConfig, weight: Tensor, mode: str):
         self.training = Training(make, config, weight, mode)
@@ -82,7 +82,7 @@ def _subject(name: str, shape: Any, takes: str, tied: Any = None, **variant: Any
         ScheduleVariant(**variant),
         framework=TORCH,
         modes=(Mode("eager", effort=0.25),),
-        # Groups, a zero peak and an empty decay are up to the function that is named, which is a subject itself.
+        # No parameter groups, zero peak or zero-length decay: each schedule function's own subject tests those.
         domain=Domain(
             ("peak", "warmup", *takes.split()),
             bounds={"peak": (1e-6, 100.0)} | ({"decay": (1, 2**31)} if "decay" in takes else {}),

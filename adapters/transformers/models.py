@@ -1,4 +1,4 @@
-"""Models for the Trainer, each with the rows of a micro-batch whose mean gradient is exactly the one asked for."""
+"""Models for the Trainer, and functions that build their inputs so that a micro-batch has a chosen mean gradient."""
 
 from typing import Any
 
@@ -10,16 +10,17 @@ from stepspec.adapters.torch.parts import Model, copies_of, loss_of
 
 
 class Plain(Model):
-    """It computes its own mean loss, and takes no count of items."""
+    """A model that computes its own mean loss, and does not accept `num_items_in_batch`."""
 
     def forward(self, grads: list[Tensor], labels: Tensor) -> Any:  # type: ignore[override]
         return {"loss": loss_of(self.weights, grads)}
 
 
 def steered(model: Any, head: Any, weights: list[Tensor]) -> Any:
-    """Keeps the model's own loss, and sets its two logits to zero with a gradient that leads to `weights` alone.
+    """Hook `model` so that its own loss function gives `weights` the gradients that are passed as `grads`.
 
-    At equal logits, cross-entropy against the label 1 has the gradient 1/2 at logit 0.
+    The hook sets both logits to zero, with a gradient that flows only to `weights`. At equal logits, cross-entropy
+    against the label 1 has the gradient 1/2 at logit 0, which the factor of 2 cancels.
     """
     given: list[Tensor] = []
 

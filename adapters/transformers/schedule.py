@@ -63,7 +63,7 @@ def restarts(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> An
 
 
 def inverse_sqrt(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
-    # These two are what it documents as the default timescale.
+    # The documented default timescale is the warmup length, or 10,000 with no warmup. Pass None to test it.
     timescale = None if config.decay == (config.warmup or 10_000) else config.decay
     return optimization.get_inverse_sqrt_schedule(optimizer, config.warmup, timescale, last_epoch)
 
@@ -89,7 +89,7 @@ def warmup_stable_decay(config: ScheduleConfig, optimizer: Any, last_epoch: int 
 
 
 def cosine_rise_and_decay(config: ScheduleConfig, optimizer: Any, last_epoch: int = -1) -> Any:
-    """It gives the whole run's length in place of the stable phase's."""
+    """Use a cosine warmup, and pass the total number of steps instead of the stable phase's length."""
     if not has_decay_types():
         raise Unsupported("this release warms up along a line only")
     ratio = config.end / config.peak if config.peak else 0.0
@@ -119,7 +119,7 @@ def _subject(
     )
 
 
-# Its warmup is documented to start from the end rate, and in the releases that have one decay, from zero.
+# get_wsd_schedule's warmup is documented to start from the end rate, or from zero in releases without decay_type.
 FROM_THE_END = END_AS_RATIO | ({"start": lambda c: c.end} if has_decay_types() else {})
 _MIN_LR = "get_cosine_with_min_lr_schedule_with_warmup"
 

@@ -1,4 +1,4 @@
-"""transformers' Trainer, with the history as its data set."""
+"""transformers' Trainer, with the case's micro-batches as its data set."""
 
 import tempfile
 from collections.abc import Callable, Iterator

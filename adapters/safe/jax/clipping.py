@@ -23,7 +23,7 @@ SUBJECTS = [
         framework=JAX,
         modes=(Mode("jit", compiled=True, effort=0.5),),
     ),
-    # It compiles itself, once for each set of shapes.
+    # clip_with_norm applies jit internally, so even in eager mode it compiles once for each set of shapes.
     ClippingSubject(
         "stepspec.safe.jax.clip_with_norm",
         with_norm,

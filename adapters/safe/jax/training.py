@@ -1,4 +1,4 @@
-"""A loop in which the meter accumulates, with the drop-in loss scale and clipping."""
+"""A training loop that accumulates gradients in `NoiseScaleMeter`, with the drop-in loss scale and clipping."""
 
 from collections.abc import Iterator
 from typing import Any

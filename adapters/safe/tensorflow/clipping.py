@@ -1,4 +1,4 @@
-"""The drop-in for `tf.clip_by_global_norm`. That for Keras's `global_clipnorm` is run in `training`."""
+"""The drop-in for `tf.clip_by_global_norm`. The drop-in for Keras's `global_clipnorm` is tested in `training`."""
 
 from functools import partial
 from typing import Any

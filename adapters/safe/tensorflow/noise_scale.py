@@ -28,7 +28,7 @@ def measure_mirrored(config: NoiseConfig, windows: list[list[MicroBatch]], mode:
     add, finish = (tf.function(partial(strategy.run, each), autograph=False) for each in (meter.add, meter.finish))
     for window in windows:
         for first in range(0, len(window), config.replicas):
-            # Any further replica has no examples.
+            # Pad with micro-batches of size 0, for any replicas that the case does not use.
             turn = (
                 window[first : first + config.replicas]
                 + [MicroBatch(window[0].grads, 0)] * strategy.num_replicas_in_sync

@@ -1,4 +1,4 @@
-"""A loop in which the meter accumulates for a Keras optimizer that has the drop-in loss scale and clipping."""
+"""A Keras training loop that accumulates gradients in `NoiseScaleMeter`, with the drop-in loss scale and clipping."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -55,7 +55,7 @@ def train(config: StepConfig, weights: list[Tensor], batches: list[Batch], mode:
         if batch.zero_weights:
             for variable in variables:
                 variable.assign(tf.zeros_like(variable))
-        # scale_loss is linear, so this is the backward pass of the scaled loss.
+        # scale_loss is linear, so scaling the gradients equals backpropagating the scaled loss.
         meter.add([optimizer.scale_loss(grad) for grad in batch.grads], batch.size)
         if number % config.accumulate == 0 or number == len(batches):
             apply(meter.finish(optimizer.scale_loss(1.0))[0])

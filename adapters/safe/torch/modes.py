@@ -1,4 +1,4 @@
-"""Eager, and under `torch.compile`."""
+"""The modes in which the PyTorch drop-ins run: eager, and under `torch.compile`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +14,7 @@ MODES = (Mode("eager"), Mode("compile", compiled=True, effort=0.1))
 def in_mode(function: Callable[..., Any], mode: str) -> Any:
     if mode != "compile":
         return function
-    # Past its limit on recompiling, which one run's shapes exceed, it would quietly run the function eagerly.
+    # Raise the recompilation limit. One run has enough shapes to exceed it, and torch.compile would then silently run
+    # the function eagerly.
     roomy = torch._dynamo.config.patch(cache_size_limit=4096, accumulated_cache_size_limit=4096)
     return roomy(torch.compile(function, fullgraph=True, dynamic=False))

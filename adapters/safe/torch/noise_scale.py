@@ -41,7 +41,7 @@ def measure(config: NoiseConfig, windows: list[list[MicroBatch]], mode: str) -> 
 
 
 def measure_sharded(config: NoiseConfig, windows: list[list[MicroBatch]], mode: str) -> Iterator[Reading]:
-    """Replicas hold back DDP's averaging, and the meter does it. Without replicas, FSDP2 splits each gradient."""
+    """With replicas, run DDP under `no_sync` and let the meter average. Without them, FSDP2 shards each gradient."""
     model = under("ddp" if config.replicas > 1 else "fsdp2", [grad * 0 for grad in windows[0][0].grads])
     group = torch.distributed.group.WORLD if config.replicas > 1 else None
     meter = safe.NoiseScaleMeter(model.parameters(), config.decay, group=group)

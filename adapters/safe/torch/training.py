@@ -1,4 +1,4 @@
-"""A loop in which the meter accumulates, with the drop-in scaler and clipping."""
+"""A training loop that accumulates gradients in `NoiseScaleMeter`, with the drop-in scaler and clipping."""
 
 import copy
 from collections.abc import Iterator
