@@ -1,4 +1,4 @@
-"""What several test modules share."""
+"""Helpers and settings that several test modules share."""
 
 import json
 import os
@@ -30,20 +30,20 @@ WITHOUT_STEPSPEC = "import runpy, sys; sys.modules['stepspec'] = None; runpy.run
 
 
 def judge(subject, rule, dtype="float32", profile="default", traces=None, **options):
-    """One result, in this process."""
+    """Run one rule on `subject` in this process, and return the result."""
     mode = subject.modes[0]
     setting = Setting(subject, dtype, mode, PROFILES[profile], traces={} if traces is None else traces)
     return Judge("miniature", Key(subject.name, rule, dtype, mode.name), setting, **options).result()
 
 
 def on_each_seed(result_at):
-    """The results on SEEDS. One that a named case decides is the same on all, so it stands for the rest."""
+    """Return the result for each of SEEDS, or only the first if a fixed case decided it, as no seed changes that."""
     first = result_at(SEEDS[0])
     return [first, *([] if first.deciding_seed is None else map(result_at, SEEDS[1:]))]
 
 
 def results_of(subject, dtype, profile="default"):
-    """Those of every rule in its area."""
+    """Return the results of every rule in the subject's area."""
     rules = (rule for rule in AREAS[subject.area].rules if rule.is_for("placements" in subject.domain.named))
     traces = {}
     return [judge(subject, rule.id, dtype, profile, traces) for rule in rules if dtype in rule.dtypes]
@@ -71,7 +71,8 @@ def strict_json(path):
     return json.loads(Path(path).read_text(), parse_constant=refuse)
 
 
-# Markup for HTML, SVG, XML, Markdown and a terminal, a path that climbs, and characters that XML and UTF-8 lack.
+# Text that tests escaping: markup for HTML, SVG, XML, Markdown and a terminal, a path with "..", and characters that
+# are invalid in XML or UTF-8.
 HOSTILE = (
     "\"'><img id=injected src=x onerror=\"document.title='ran'\"></pre></script>]]>{{7*7}}"
     " `` | [link](http://example.org) @someone\n\n# heading <!-- /stepspec:matrix --> ../../up \x1b[2J\x00\ud800[/bold]"

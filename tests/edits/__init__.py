@@ -1,4 +1,4 @@
-"""Small changes to the source of a miniature: faults that a rule must catch, and rewrites that none may accuse."""
+"""Small edits to a miniature's source: faults that a rule must catch, and correct rewrites that no rule may fail."""
 
 import linecache
 import sys
@@ -12,10 +12,12 @@ HERE = Path(__file__).parent
 
 @dataclass(frozen=True)
 class Edit:
-    """`new` replaces `old` in the miniature, at its indentation, and `options` go to the miniature's `subject`.
+    """An edit that replaces `old` with `new` in a miniature, keeping the indentation.
 
-    A fault names the `rule` and `dtype` that catch it, and `shows` says if it hides but for a late step, the last leaf
-    or element, a large size, or one sign. One that `needs_an_earlier_case` does not show in a repro script.
+    `options` are passed to the miniature's `subject`. A fault names the `rule` and `dtype` that catch it. `shows` is
+    set if the fault appears only at a late step ("late"), in the last leaf or element ("last"), at a large size
+    ("size") or for one sign ("sign"). A fault with `needs_an_earlier_case` appears only after another case has run, so
+    its repro script does not fail.
     """
 
     name: str
@@ -38,7 +40,7 @@ class Edit:
             line = source[source.rfind("\n", 0, source.index(self.old)) + 1 :]
             source = source.replace(self.old, self.new.replace("\n", "\n" + line[: -len(line.lstrip())]))
         module = ModuleType(f"{self.miniature}: {self.name}")
-        # Repro scripts are cut from a module's source, which is looked for in these two places.
+        # Repro scripts are extracted from the module's source, which is found through sys.modules and linecache.
         module.__file__, sys.modules[module.__name__] = f"{module.__name__}.py", module
         linecache.cache[module.__file__] = (len(source), None, source.splitlines(keepends=True), module.__file__)
         exec(compile(source, module.__file__, "exec"), vars(module))

@@ -1,4 +1,4 @@
-"""Builds what an old release runs in: a virtual environment for each base, and a folder for each release."""
+"""Builds the environments for old releases: a virtual environment for each base, and a folder for each release."""
 
 import hashlib
 import os
@@ -21,7 +21,7 @@ def pip_install(python, *arguments):
 
 
 def cached(folder, build):
-    """`folder`, built unless an earlier build of it finished."""
+    """Return `folder`, building it first unless an earlier build finished."""
     finished = folder / ".finished"
     if not finished.exists():
         shutil.rmtree(folder, ignore_errors=True)
@@ -43,13 +43,13 @@ def base_python(cache, base):
 
 
 def release(python, requirement):
-    """Without its dependencies, since many of these releases lie outside what their base declares."""
+    """Install a release without its dependencies, since many are outside the versions that their base declares."""
     folder = python.parents[1] / "releases" / requirement.replace("==", "-")
     return cached(folder, lambda folder: pip_install(python, "--no-deps", "--target", folder, requirement))
 
 
 def link_suite(folder):
-    """A folder that holds the suite under test, and nothing else of this environment."""
+    """Link the stepspec under test into `folder`, so that it can be imported without this environment's packages."""
     (folder / "stepspec").mkdir()
     for name in ("reference", "adapters", "conformance", "safe"):
         (folder / "stepspec" / name).symlink_to(Path(import_module(f"stepspec.{name}").__file__).parent)
@@ -61,7 +61,7 @@ def link_suite(folder):
 
 
 def run_suite(cache, suite, base, requirements, arguments):
-    """`stepspec run`, with `requirements` laid over the base."""
+    """Run `stepspec run` in the base's environment, with `requirements` ahead of its packages on the path."""
     python = base_python(cache, base)
     path = os.pathsep.join(map(str, [suite, *(release(python, entry) for entry in requirements)]))
     return subprocess.run(

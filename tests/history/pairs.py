@@ -4,13 +4,13 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-# The targets that are not named as their package is.
+# Target names, for the packages whose target has a different name.
 TARGETS = {"pytorch-lightning": "lightning", "megatron-core": "megatron"}
 
 
 @dataclass(frozen=True)
 class Pair:
-    """docs/history.md explains the fields."""
+    """A release with a bug, and the release that fixed it. docs/history.md explains the fields."""
 
     package: str
     bad: str
@@ -38,7 +38,7 @@ class Pair:
 
     @property
     def row(self):
-        """Its line in docs/history.md."""
+        """The pair's table row in docs/history.md."""
         return f"| {self.package} | {self.bad} | {self.good} | {self.bug} | `{self.rule}` |"
 
 

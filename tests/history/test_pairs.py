@@ -19,7 +19,7 @@ pytestmark = [
 
 @pytest.fixture
 def judge(pair, tmp_path):
-    """The pair's one result on a release, and the exit status under --strict."""
+    """A function that runs one version of the package, and returns the pair's result and the --strict exit status."""
 
     def run(version):
         saved = tmp_path / "report.json"

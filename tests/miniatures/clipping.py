@@ -9,7 +9,7 @@ from stepspec.adapters import Clipped, ClippingSubject, ClipVariant, Domain, Spa
 
 
 def norm(values, order, axis=None):
-    """As the largest magnitude and a multiple of it, so that nothing overflows."""
+    """Return the norm as two factors, the largest magnitude and the norm relative to it, to avoid overflow."""
     along = {"axis": axis, "keepdims": axis is not None}
     peak = np.max(np.abs(values), initial=0.0, **along)
     if order == math.inf:

@@ -29,7 +29,7 @@ def like_nanogpt(step, peak, end, warmup, decay):
 
 
 def like_torchtitan(curve, extra, step, peak, warmup, stable, decay):
-    """Counts from 1. With `extra`, no update is made at a rate of zero, and none of the warmup at the peak."""
+    """Count steps from 1. With `extra`, no update has a rate of zero, and no warmup step reaches the peak."""
     if step < warmup:
         return peak * (step + 1) / (warmup + extra)
     if step < warmup + stable:
@@ -62,7 +62,7 @@ def root_decay(step, peak, warmup):
 
 
 class LikeFairseq:
-    """It tells a skip by OverflowError, and ends the run by FloatingPointError."""
+    """A scaler that raises OverflowError to skip a step, and FloatingPointError to end the run."""
 
     def __init__(self, scale, factor, window, tolerance, clamp, lowest):
         self.scale, self.factor, self.window = scale, factor, window

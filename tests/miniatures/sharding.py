@@ -1,4 +1,4 @@
-"""A clipper and a scaler on two pretended ranks."""
+"""A clipper and a scaler on two simulated ranks."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from stepspec.adapters import Clipped, ClippingSubject, Domain, LossScaleSubject
 
 
 def owners(leaves, placements):
-    """For each rank and leaf, where the rank holds an element."""
+    """Return, for each rank and leaf, a mask of the elements that the rank holds."""
     masks = [[], []]
     for index, leaf in enumerate(leaves):
         placement = placements[index % len(placements)] if placements else "first"

@@ -21,7 +21,7 @@ class Optimizer:
         self.waiting = self.examples = self.updates = self.attempts = self.kept = 0
 
     def feed(self, leaves, size, scale, last):
-        """Whether it skipped."""
+        """Take one micro-batch. Return True if an overflow dropped it or skipped the update."""
         config, variant = self.config, self.variant
         scaled = flat(leaves) * scale
         grad = scaled / scale

@@ -1,1 +1,1 @@
-"""Faults planted in the real libraries, which no adapter and no known failure may hide."""
+"""Plants faults in the real libraries, to check that no adapter or known failure hides them."""

@@ -1,4 +1,4 @@
-"""The faults, read from a file for each target in `faults/`."""
+"""Reads the faults from `faults/`, which has one file for each target."""
 
 import tomllib
 from dataclasses import dataclass
@@ -7,10 +7,10 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Fault:
-    """With `old` replaced by `new` in the source of `function`, `subject` must break `rule` in a new way.
+    """With `old` replaced by `new` in the source of `function`, `subject` must give a new failure of `rule`.
 
-    `dtype` is float32 where the subject has it, and `mode` is the subject's first. `backend` keeps a fault to one of
-    Keras's. One that is `on_ranks` is planted in the ranks' processes too.
+    `dtype` defaults to float32 if the subject supports it, and `mode` to the subject's first mode. `backend` limits the
+    fault to one Keras backend. With `on_ranks`, the fault is planted in the ranks' processes too.
     """
 
     target: str

@@ -1,4 +1,4 @@
-"""Edits a library's function in memory. Its code object is swapped, which reaches every name that it goes by."""
+"""Edits a library's function in memory by swapping its code object, so that every reference to it sees the edit."""
 
 import ast
 import inspect
@@ -20,7 +20,7 @@ class StaleFault(Exception):
 
 @contextmanager
 def planted(fault, compiled=False):
-    """`compiled` says that the subject is traced, so that JAX's own caches hold the function too."""
+    """Plant `fault` for the block. Set `compiled` if the subject is traced, so that JAX's caches are cleared too."""
     _everywhere(plant, fault, compiled)
     try:
         yield
@@ -36,7 +36,7 @@ def plant(fault):
 
 def restore(fault):
     function = _function(fault)
-    # A rank that has been replaced meanwhile has nothing to restore.
+    # A rank that was restarted after the fault was planted has nothing to restore.
     function.__code__ = _ORIGINALS.pop(function, function.__code__)
 
 
@@ -67,10 +67,10 @@ def _function(fault):
 
 
 def _edited(code, old, new):
-    """The whole file is compiled again, so that closures and `super()` resolve as they did."""
+    """Return the edited code object. The whole file is recompiled, so that closures and `super()` still resolve."""
     lines = linecache.getlines(code.co_filename)
     first, last = _body(code, lines)
-    # Line breaks and indentation do not count.
+    # Ignore differences in line breaks and indentation when matching.
     pattern = r"\s+".join(map(re.escape, old.split()))
     body, count = re.subn(pattern, lambda _: new, "".join(lines[first:last]))
     if count != 1:

@@ -1,4 +1,4 @@
-"""The harness itself, on the standard library."""
+"""Tests the fault-planting code itself, on a function from the standard library."""
 
 from dataclasses import replace
 from textwrap import fill
