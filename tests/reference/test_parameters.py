@@ -2,12 +2,11 @@ import math
 import re
 from dataclasses import fields
 from functools import partial
-from pathlib import Path
+from importlib.resources import files
 
 import numpy as np
 import pytest
 
-from stepspec.reference import parameters
 from stepspec.reference.parameters import (
     ClipConfig,
     ClipVariant,
@@ -82,7 +81,7 @@ def test_each_range_ends_where_its_message_says(build, names, inside, outside):
     ],
 )
 def test_a_default_variant_is_the_first_in_the_specification(variant, page):
-    text = (Path(parameters.__file__).parent / "spec" / f"{page}.md").read_text(encoding="utf-8")
+    text = (files("stepspec.reference") / "spec" / f"{page}.md").read_text(encoding="utf-8")
     first = dict(re.findall(r"^\| `(\w+)` \| `?([\w-]+)", text.partition("## Variants")[2], re.MULTILINE))
     assert {field.name: str(field.default).removesuffix(".0") for field in fields(variant)} == first
 
