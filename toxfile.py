@@ -130,11 +130,11 @@ def library_config(name: str, arguments: Sequence[str]) -> dict[str, Any]:
     if job.command == LIBRARY_TESTS:
         deps += EXAMPLE_DEPS.get(group, ())
     template = RUN_ON_A_DEVICE if job_name == "run" and device != "cpu" else job.command
-    # The arguments may pick among the targets. With none named, a run takes all that are installed.
-    named = "" if group in FRAMEWORKS or (arguments and arguments[0] in GROUPS[group]) else targets
+    # The arguments may pick the targets. With none named, a run takes all that are installed.
+    named = "" if (group in FRAMEWORKS if device == "cpu" else arguments) else targets
     commands = [[*template.format(targets=named, device=device, name=name).split(), *arguments]]
     if without_deps:
-        constraints = os.environ.get("STEPSPEC_CONSTRAINTS", "constraints.txt")
+        constraints = os.environ.get("STEPSPEC_CONSTRAINTS", "constraints.txt") or os.devnull
         commands.insert(0, ["python", "-m", "pip", "install", "--quiet", "--no-deps", "-c", constraints, *without_deps])
     labelled = device == "cpu" and group in (NARROWEST_GROUPS if job_name == "run" else WIDEST_GROUPS)
     # DeepSpeed is published as source, and would compile its kernels.

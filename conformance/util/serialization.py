@@ -16,7 +16,19 @@ from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec.inspect import AnyType, DataclassType, DictType, LiteralType, Type, UnionType, VarTupleType, type_info
+from msgspec.inspect import (
+    AnyType,
+    DataclassType,
+    DictType,
+    FloatType,
+    LiteralType,
+    StrType,
+    TupleType,
+    Type,
+    UnionType,
+    VarTupleType,
+    type_info,
+)
 
 from stepspec.conformance.util.errors import near_miss
 
@@ -29,14 +41,6 @@ _TAGGED_SCHEMA = {
     "properties": {_TAG: {"type": "string", "pattern": "^(-?inf|nan:[0-9a-f]{16})$"}},
     "required": [_TAG],
     "additionalProperties": False,
-}
-# msgspec's messages, in the words of someone who edits a TOML file.
-_REWORDINGS: dict[str, Any] = {
-    r"^Object missing required field `(.*)`": r"the key '\1' is missing",
-    r"^Expected `array` of length (\d+).*": r"must be a list of \1",
-    r"^Expected `(.*)`, got `(.*)`": lambda m: f"must be of type {m[1]}, not {m[2]}".replace("array", "list").replace(
-        "object", "table"
-    ),
 }
 
 
@@ -65,14 +69,12 @@ def encode(value: Any, *, defaults: bool = True) -> Any:
 
 
 def decode(kind: type[Decoded], data: Any, place: str = "") -> Decoded:
-    """Build an instance of `kind` from plain data. `place` is the data's path in error messages."""
+    """Build an instance of `kind` from plain data. `place` names the data in an error."""
     try:
         value: Decoded = _with_integers(msgspec.convert(_normalised(data, _type_info(kind), place), kind), data)
     except msgspec.ValidationError as error:
         problem, _, path = str(error).partition(" - at `$")
-        for pattern, wording in _REWORDINGS.items():
-            problem = re.sub(pattern, wording, problem)
-        raise DecodeError(place + path.rstrip("`"), problem) from error
+        raise DecodeError(place + path.rstrip("`"), _reworded(problem, data, path)) from error
     return value
 
 
@@ -95,22 +97,33 @@ def _normalised(data: Any, expected: Type, place: str) -> Any:
             return _untagged(text, place)
         case int(), _ if abs(data) > sys.float_info.max:
             raise DecodeError(place, "must be a number that a float can hold")
+        case str(), UnionType(types=members) if StrType() in members:
+            return data
         case _, UnionType(types=(first, *_)):
             return _normalised(data, first, place)
         case str(), LiteralType(values=choices):
             return _choice(data, [str(choice) for choice in choices], place)
+        case str(), _ if not isinstance(expected, StrType | AnyType):
+            # msgspec will refuse it, but would crash on a lone surrogate first.
+            return ascii(data)
         case dict(), DataclassType():
             types = {field.name: field.type for field in expected.fields}
             if unknown := [key for key in data if key not in types]:
                 hint = near_miss(unknown[0], types) or f"the keys are {', '.join(types)}"
                 raise DecodeError(place, f"unknown key {unknown[0][:60]!r}; {hint}")
             return {key: _normalised(item, types[key], f"{place}.{key}") for key, item in data.items()}
+        case dict(), DictType(value_type=DataclassType(cls=kind)):
+            # One by one, since msgspec's errors do not name a dict's key.
+            return {key: decode(kind, item, f"{place}.{key}") for key, item in data.items()}
+        case dict(), DictType(value_type=StrType() | FloatType() as inner):
+            scalar = str if isinstance(inner, StrType) else float
+            return {key: decode(scalar, item, f"{place}.{key}") for key, item in data.items()}
         case dict(), _:
-            inner = expected.value_type if isinstance(expected, DictType) else AnyType()
-            return {key: _normalised(item, inner, f"{place}.{key}") for key, item in data.items()}
+            return {key: _normalised(item, AnyType(), f"{place}.{key}") for key, item in data.items()}
+        case list(), TupleType(item_types=(item_type, *_)) | VarTupleType(item_type=item_type):
+            return [_normalised(item, item_type, f"{place}[{index}]") for index, item in enumerate(data)]
         case list(), _:
-            inner = expected.item_type if isinstance(expected, VarTupleType) else AnyType()
-            return [_normalised(item, inner, f"{place}[{index}]") for index, item in enumerate(data)]
+            return [_normalised(item, AnyType(), f"{place}[{index}]") for index, item in enumerate(data)]
     return data
 
 
@@ -121,7 +134,22 @@ def _with_integers(value: Any, data: Any) -> Any:
             object.__setattr__(value, key, _with_integers(getattr(value, key), item))
     if isinstance(value, tuple):
         return tuple(map(_with_integers, value, data))
+    if isinstance(value, dict):
+        return {key: _with_integers(item, data[key]) for key, item in value.items()}
     return data if type(data) is int else value
+
+
+def _reworded(problem: str, data: Any, path: str) -> str:
+    """Put msgspec's message in the words of someone who edits a TOML file, with the value that lies at `path`."""
+    if missing := re.match(r"Object missing required field `(.*)`", problem):
+        return f"the key {missing[1]!r} is missing"
+    if not (expected := re.match(r"Expected `(.*?)`(?: of length (\d+))?", problem)):
+        return problem
+    for key, index in re.findall(r"\.(\w+)|\[(\d+)]", path):
+        data = data[key or int(index)]
+    wanted = expected[1].removesuffix(" | null")
+    wanted = {"array": "a list", "object": "a table"}.get(wanted, f"of type {wanted}")
+    return f"must be {wanted}{f' of {expected[2]}' if expected[2] else ''}, not {repr(data)[:60]}"
 
 
 def _choice(given: str, choices: list[str], place: str) -> str:
