@@ -73,8 +73,9 @@ def decode(kind: type[Decoded], data: Any, place: str = "") -> Decoded:
     try:
         value: Decoded = _with_integers(msgspec.convert(_normalised(data, _type_info(kind), place), kind), data)
     except msgspec.ValidationError as error:
-        problem, _, path = str(error).partition(" - at `$")
-        raise DecodeError(place + path.rstrip("`"), _reworded(problem, data, path)) from error
+        # msgspec ends its message with the path, unless that is the top level.
+        problem, path = re.findall(r"\A(.*?)(?: - at `\$([\w.\[\]]+)`)?\Z", str(error), re.S)[0]
+        raise DecodeError(place + path, _reworded(problem, data, path)) from error
     return value
 
 
