@@ -78,7 +78,7 @@ EXAMPLE_DEPS = dict.fromkeys(("jax", "torch"), ("matplotlib", "scikit-learn"))
 
 
 def library_environments() -> dict[str, tuple[str, str, str]]:
-    """By name: the job, the group and the device."""
+    """Map each environment's name to its job, group and device."""
     found = []
     for group in GROUPS:
         devices = ["cpu", "gpu", *(["tpu"] if group in BUILDS["tpu"] else [])]
@@ -149,7 +149,7 @@ def library_config(name: str, arguments: Sequence[str]) -> dict[str, Any]:
 
 
 def requirements(group: str, device: str) -> tuple[list[str], list[str]]:
-    """Those to install with their dependencies, and those to install without."""
+    """Return what to install with its dependencies, and what to install without them."""
     # In a framework's group, Keras runs on that framework.
     entries = builtin_targets(group if group in FRAMEWORKS else None)
     usual, without_deps = [], []

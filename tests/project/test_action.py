@@ -67,7 +67,7 @@ def test_an_input_is_never_shell_text_or_an_option(act, tmp_path):
 
 def test_no_expression_is_spliced_into_any_script():
     workflows = [yaml.safe_load(path.read_text()) for path in (ROOT / ".github" / "workflows").iterdir()]
-    steps = [step for each in workflows for job in each["jobs"].values() for step in job["steps"]]
+    steps = [step for each in workflows for job in each["jobs"].values() for step in job.get("steps", [])]
     scripts = [step["run"] for step in steps + ACTION["runs"]["steps"] if "run" in step]
     assert (len(scripts) > 5, [script for script in scripts if "${{" in script]) == (True, [])
 
